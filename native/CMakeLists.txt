@@ -1,0 +1,38 @@
+cmake_minimum_required(VERSION 3.18)
+project(knapper LANGUAGES CXX)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS runtime/*.cpp runtime/layers/*.cpp kernels/*.cpp kernels/scalar/*.cpp)
+add_library(knapper SHARED ${sources})
+target_include_directories(knapper PUBLIC include PRIVATE .)
+target_compile_features(knapper PRIVATE cxx_std_17)
+target_compile_definitions(knapper PRIVATE KNAPPER_BUILDING)
+set_target_properties(knapper PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON PREFIX lib)
+find_package(Threads REQUIRED)
+target_link_libraries(knapper PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+if(NOT MSVC)
+  # A multiply and add fused by the compiler would round differently from one CPU to the next.
+  target_compile_options(knapper PRIVATE -Wall -Wextra -ffp-contract=off -fno-math-errno)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    target_sources(knapper PRIVATE kernels/avx2/kernels.cpp kernels/avx512/kernels.cpp)
+    target_compile_definitions(knapper PRIVATE KNAPPER_X86_KERNELS)
+    set(avx2 -mavx2 -mfma -mf16c -Wno-ignored-attributes)
+    set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mbmi2)
+    if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+      # GCC 12's own intrinsics trip these warnings.
+      list(APPEND avx512 -Wno-uninitialized -Wno-maybe-uninitialized)
+    endif()
+    set_source_files_properties(kernels/avx2/kernels.cpp PROPERTIES COMPILE_OPTIONS "${avx2}")
+    set_source_files_properties(kernels/avx512/kernels.cpp PROPERTIES COMPILE_OPTIONS "${avx512}")
+  endif()
+endif()
+
+if(SKBUILD)
+  set(root knapper/)
+endif()
+install(TARGETS knapper LIBRARY DESTINATION ${root}lib RUNTIME DESTINATION ${root}lib ARCHIVE DESTINATION ${root}lib)
+install(FILES include/knapper.h DESTINATION ${root}include)

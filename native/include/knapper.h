@@ -1,0 +1,97 @@
+/* Knapper's C API: load a .knap file and run it.
+ *
+ * A function that returns knapper_status leaves the reason for a failure in knapper_last_error().
+ * One thread uses a model at a time. Different models may run at once.
+ */
+#ifndef KNAPPER_H
+#define KNAPPER_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(KNAPPER_BUILDING)
+#define KNAPPER_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define KNAPPER_API __attribute__((visibility("default")))
+#else
+#define KNAPPER_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct knapper_model knapper_model;
+
+typedef enum knapper_status {
+  KNAPPER_OK = 0,
+  KNAPPER_ERROR_ARGUMENT = -1, /* a null pointer, a wrong index, size or option, a missing step */
+  KNAPPER_ERROR_FILE = -2,     /* the file can't be read */
+  KNAPPER_ERROR_MODEL = -3,    /* not a .knap file, damaged, or from a newer Knapper */
+  KNAPPER_ERROR_MEMORY = -4,
+  KNAPPER_ERROR_INTERNAL = -5
+} knapper_status;
+
+/* Element types. */
+enum { KNAPPER_FLOAT32 = 0, KNAPPER_FLOAT16 = 1, KNAPPER_INT8 = 2, KNAPPER_UINT8 = 3 };
+
+/* Flags of knapper_set_input. */
+enum {
+  KNAPPER_CHANNELS_LAST = 1, /* the data has its channel axis moved to the end, as pictures do */
+  KNAPPER_NORMALIZED = 2     /* mean and std are already applied */
+};
+
+/* Start from KNAPPER_OPTIONS_INIT: later versions add fields at the end. */
+typedef struct knapper_options {
+  uint32_t struct_size;
+  int32_t threads; /* 0: KNAPPER_THREADS, or else one per core, up to 8 */
+  const char* isa; /* "scalar", "avx2" or "avx512"; NULL: KNAPPER_ISA, or else the fastest */
+} knapper_options;
+
+#define KNAPPER_OPTIONS_INIT {sizeof(knapper_options)}
+
+/* Owned by the model. Later versions add fields at the end. */
+typedef struct knapper_tensor_info {
+  const char* name;
+  const int64_t* shape; /* as in the source model */
+  int32_t rank;
+  int32_t type; /* how the model stores it */
+  float scale;  /* real value = (stored - zero_point) * scale */
+  int32_t zero_point;
+  int32_t channel_axis; /* the axis of mean, std and colours; -1 if there is none */
+  int32_t bgr;          /* 1 if the model expects blue first */
+} knapper_tensor_info;
+
+/* `path` is UTF-8 on Windows. `options` may be NULL. */
+KNAPPER_API knapper_status knapper_load(const char* path, const knapper_options* options,
+                                        knapper_model** model);
+/* The bytes are not needed once the call returns. */
+KNAPPER_API knapper_status knapper_load_memory(const void* data, size_t size,
+                                               const knapper_options* options,
+                                               knapper_model** model);
+KNAPPER_API void knapper_free(knapper_model* model);
+
+KNAPPER_API int32_t knapper_input_count(const knapper_model* model);
+KNAPPER_API int32_t knapper_output_count(const knapper_model* model);
+/* NULL if there is no such index. */
+KNAPPER_API const knapper_tensor_info* knapper_input(const knapper_model* model, int32_t index);
+KNAPPER_API const knapper_tensor_info* knapper_output(const knapper_model* model, int32_t index);
+
+/* Copies `size` bytes of raw values, such as pixels, of any element type. The model applies its
+ * mean and std and quantizes them. An input keeps its value until it is set again. */
+KNAPPER_API knapper_status knapper_set_input(knapper_model* model, int32_t index, const void* data,
+                                             size_t size, int32_t type, uint32_t flags);
+KNAPPER_API knapper_status knapper_run(knapper_model* model);
+/* Fills `size` bytes in the source model's layout: real values for KNAPPER_FLOAT32, or the stored
+ * values for the output's own type. */
+KNAPPER_API knapper_status knapper_get_output(knapper_model* model, int32_t index, void* data,
+                                              size_t size, int32_t type);
+
+/* The reason for this thread's last failure. */
+KNAPPER_API const char* knapper_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,126 @@
+// The vector vocabulary of scalar/simd.h on AVX2, FMA and F16C. A count says how many lanes to
+// touch.
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstring>
+
+#include "kernels/kernels.h"
+
+#define KNAPPER_ISA avx2
+#define KNAPPER_INLINE inline __attribute__((always_inline))
+
+namespace knapper::avx2 {
+
+constexpr int kLanes = 8;
+constexpr int kMaxVectors = 2;
+constexpr int kByteLanes = 32;
+using Floats = __m256;
+using Ints = __m256i;
+using Bytes = __m256i;
+
+// AVX2 has no byte masks, so a ragged end goes through memory.
+template <class Vector, int Size = sizeof(Vector)>
+KNAPPER_INLINE Vector load_part(const Byte* p, int64_t bytes) {
+  Vector x{};
+  if (bytes >= Size) {
+    std::memcpy(&x, p, Size);
+    return x;
+  }
+  Vector part{};
+  std::memcpy(&part, p, bytes);
+  return part;
+}
+template <int Size, class Vector>
+KNAPPER_INLINE void store_part(Byte* p, Vector x, int64_t bytes) {
+  if (bytes >= Size) {
+    std::memcpy(p, &x, Size);
+  } else {
+    const Vector part = x;
+    std::memcpy(p, &part, bytes);
+  }
+}
+
+inline Floats splat(float x) { return _mm256_set1_ps(x); }
+inline Ints splat(int32_t x) { return _mm256_set1_epi32(x); }
+inline Floats load(const float* p) { return _mm256_loadu_ps(p); }
+inline Ints load(const int32_t* p) { return _mm256_loadu_si256(reinterpret_cast<const Ints*>(p)); }
+inline void store(float* p, Floats x) { _mm256_storeu_ps(p, x); }
+inline void store(int32_t* p, Ints x) { _mm256_storeu_si256(reinterpret_cast<Ints*>(p), x); }
+
+inline Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+inline Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+inline Floats abs(Floats x) { return _mm256_andnot_ps(splat(-0.0f), x); }
+inline Floats sqrt(Floats x) { return _mm256_sqrt_ps(x); }
+inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) {
+  return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+
+inline Floats to_floats(Ints x) { return _mm256_cvtepi32_ps(x); }
+inline Ints round_to_ints(Floats x) { return _mm256_cvtps_epi32(x); }
+inline Ints bits_of(Floats x) { return _mm256_castps_si256(x); }
+inline Floats from_bits(Ints x) { return _mm256_castsi256_ps(x); }
+inline Ints add(Ints a, Ints b) { return _mm256_add_epi32(a, b); }
+inline Ints sub(Ints a, Ints b) { return _mm256_sub_epi32(a, b); }
+inline Ints to_exponent(Ints x) { return _mm256_slli_epi32(x, 23); }
+inline Ints from_exponent(Ints x) { return _mm256_srai_epi32(x, 23); }
+
+// sum + the products of each lane's two int16. The addition is in assembly to stop GCC from
+// reordering a tile's sums and spilling them.
+KNAPPER_INLINE Ints dot_i16(Ints sum, Ints a, Ints b) {
+  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(a, b)));
+  return sum;
+}
+
+inline Ints load_i8(const Byte* p) {
+  return _mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(p)));
+}
+inline Ints load_i8(const Byte* p, int64_t count) {
+  return count >= kLanes ? load_i8(p) : _mm256_cvtepi8_epi32(load_part<__m128i, 8>(p, count));
+}
+inline Ints load_u8(const Byte* p, int64_t count) {
+  return _mm256_cvtepu8_epi32(count >= kLanes ? _mm_loadl_epi64(reinterpret_cast<const __m128i*>(p))
+                                              : load_part<__m128i, 8>(p, count));
+}
+inline Floats load_f16(const Byte* p, int64_t count = kLanes) {
+  return _mm256_cvtph_ps(load_part<__m128i>(p, count * 2));
+}
+inline Floats load_f32(const Byte* p, int64_t count) { return load_part<Floats>(p, count * 4); }
+inline void store_f16(Byte* p, Floats x, int64_t count) {
+  store_part<16>(p, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT), count * 2);
+}
+inline void store_f32(Byte* p, Floats x, int64_t count) { store_part<32>(p, x, count * 4); }
+
+inline Bytes lowest_bytes() { return _mm256_set1_epi8(-128); }
+inline Bytes max_bytes(Bytes a, const Byte* p) {
+  return _mm256_max_epi8(a, load_part<Bytes>(p, kByteLanes));
+}
+inline void store_bytes(Byte* p, Bytes x, int64_t count) { store_part<32>(p, x, count); }
+
+class CodeWriter {
+ public:
+  CodeWriter(int32_t zero_point, int32_t low, int32_t high)
+      : zero_point_(_mm256_set1_epi16(int16_t(zero_point))),
+        low_(_mm_set1_epi8(int8_t(low))),
+        high_(splat(float(high - zero_point))) {}
+
+  // The packs saturate, so only the upper bound needs a float comparison.
+  template <int N>
+  KNAPPER_INLINE void store(Byte* p, const Floats (&steps)[N], int64_t count) const {
+    const Ints front = round_to_ints(min(steps[0], high_));
+    const Ints back = round_to_ints(min(steps[N - 1], high_));
+    const Ints words = _mm256_adds_epi16(_mm256_packs_epi32(front, back), zero_point_);
+    const __m128i codes =
+        _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
+    store_part<N * kLanes>(p, _mm_max_epi8(_mm_shuffle_epi32(codes, 0xd8), low_), count);
+  }
+
+ private:
+  Ints zero_point_;
+  __m128i low_;
+  Floats high_;
+};
+
+}  // namespace knapper::avx2

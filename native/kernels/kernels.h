@@ -1,0 +1,140 @@
+// What the runtime asks of an instruction set. Only plain data here: inline code in this header
+// would be compiled with one set's flags and could be linked into another's path.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace knapper {
+
+using Byte = unsigned char;
+
+// Kernels may read, but never use, this many bytes past the end of a tensor or a packed array.
+constexpr int64_t kOverRead = 256;
+// Float buffers handed to row kernels have room for this many elements past their end.
+constexpr int64_t kRowSlack = 16;
+constexpr int kMaxGemmRows = 192;
+
+enum class Type { f32, f16, i8, u8 };
+
+// real = (stored - zero_point) * scale
+struct Coding {
+  Type type;
+  float scale;
+  int32_t zero_point;
+};
+
+// A strided matrix. Steps are in bytes, and may be zero or negative.
+struct Block {
+  Byte* data;
+  int64_t rows, cols;
+  int64_t row_step, col_step;
+};
+
+enum class Function {
+  none,
+  clip,
+  leaky_relu,
+  sigmoid,
+  tanh,
+  silu,
+  hard_sigmoid,
+  hard_swish,
+  gelu,
+  gelu_tanh,
+  mish,
+  softplus,
+  elu,
+  exp,
+  log,
+  sqrt,
+  abs,
+  erf,
+  pow
+};
+
+struct Activation {
+  Function function;
+  float alpha, beta;
+};
+
+enum class Operator { add, sub, mul, div, max, min, prelu };
+
+// Turns a layer's sums into its stored outputs.
+struct Epilogue {
+  const float* multipliers;  // per channel for int32 sums; null for float sums
+  Activation activation;
+  Coding output;
+  bool direct;  // the multipliers lead straight to int8 codes, which stop at low and high
+  int32_t low, high;
+};
+
+// How a kernel wants its weights: w + 128, w - zero point, or real values.
+enum class WeightFormat { offset_u8, centred_i16, f16, f32 };
+
+// Each row is a receptive field: `segments` runs of `length` operands at fixed offsets.
+struct GemmTask {
+  const Byte* const* rows;
+  Byte* const* outputs;  // per row, where channel 0 goes
+  int row_count;
+  const int64_t* segment_offsets;
+  int64_t segments, length;
+  const Byte* panels;  // the panel that starts at first_channel, then those after it
+  int64_t first_channel, end_channel;
+  const void* bias;            // int32 or float per channel
+  const int32_t* zero_points;  // of offset_u8 weights
+  const Epilogue* epilogue;
+};
+
+// A panel holds [segment][length / depth][channel][depth], its channels padded to `lanes`.
+struct GemmKernel {
+  WeightFormat format;
+  int panel_width, lanes, depth;
+  int operand_size;
+  void (*stage)(const Block& source, Byte* dense);  // null: operands are read as stored
+  void (*run)(const GemmTask&);
+};
+
+// One output row of a depthwise convolution.
+struct DepthwiseTask {
+  const Byte* const* rows;  // per kernel row; null where it lies in the padding
+  int64_t kernel_height, kernel_width, stride, dilation, pad_left;
+  int64_t input_width, input_step, output_width, output_step;
+  int64_t channels;
+  const Byte* padding;  // kOverRead bytes of the input's zero
+  const void* weights;  // [channels / 16][tap][16]: floats, or w - zero point in the low 16 bits
+  const void* bias;
+  Byte* output;
+  const Epilogue* epilogue;
+};
+constexpr int kDepthwiseGroup = 16;
+
+// The part of a pooling window that lies inside the input. Each element is a pixel's channels.
+struct Window {
+  Block pixels;
+  int64_t channels;
+};
+
+struct Kernels {
+  const char* name;
+  void (*widen)(const Block& source, const Coding&, float* values);
+  void (*narrow)(const float* values, const Coding&, const Block& destination);
+  void (*activate)(const Activation&, float* values, int64_t count);
+  void (*combine)(Operator, float* values, const float* operands, int64_t count);
+  // widen, add, clip and narrow in one pass over int8 blocks with dense rows
+  void (*add_i8)(const Block* blocks, const Coding* codings, float low, float high);
+  void (*max_window_i8)(const Window&, Byte* output);
+  void (*reduce_window)(const Window&, const Coding&, Operator add_or_max, float* values);
+  void (*depthwise_i8)(const DepthwiseTask&);
+  void (*depthwise_f16)(const DepthwiseTask&);
+  GemmKernel gemm_i8, gemm_f16;
+};
+
+float half_to_float(uint16_t bits);
+uint16_t float_to_half(float value);
+
+const Kernels& scalar_kernels();
+const Kernels& avx2_kernels();
+const Kernels& avx512_kernels();
+
+}  // namespace knapper

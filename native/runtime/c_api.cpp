@@ -1,0 +1,157 @@
+#include <algorithm>
+#include <cstring>
+
+#include "knapper.h"
+#include "runtime/context.h"
+#include "runtime/error.h"
+#include "runtime/mapped_file.h"
+#include "runtime/settings.h"
+
+using namespace knapper;
+
+namespace {
+
+// Indexed by the element types of knapper.h.
+constexpr Type kTypes[] = {Type::f32, Type::f16, Type::i8, Type::u8};
+
+thread_local std::string last_error;
+
+template <class Body>
+knapper_status guarded(Body body) {
+  try {
+    body();
+    return KNAPPER_OK;
+  } catch (const Error& error) {
+    last_error = error.what();
+    return error.status;
+  } catch (const std::bad_alloc&) {
+    last_error = "out of memory";
+    return KNAPPER_ERROR_MEMORY;
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    return KNAPPER_ERROR_INTERNAL;
+  }
+}
+
+template <class T>
+T* present(T* pointer, const char* what) {
+  if (!pointer) reject_argument(std::string(what) + " is null");
+  return pointer;
+}
+
+Type type_of(int32_t code) {
+  if (code < 0 || code >= int32_t(std::size(kTypes))) reject_argument("unknown element type");
+  return kTypes[code];
+}
+
+std::vector<knapper_tensor_info> describe(const std::vector<Port>& ports) {
+  std::vector<knapper_tensor_info> infos;
+  for (const Port& port : ports) {
+    const Coding& coding = port.view.coding;
+    const auto type = int32_t(std::find(kTypes, std::end(kTypes), coding.type) - kTypes);
+    infos.push_back({port.name.c_str(), port.view.shape.data(), port.view.rank(), type,
+                     coding.scale, coding.zero_point, port.channel_axis, port.bgr});
+  }
+  return infos;
+}
+
+const knapper_tensor_info* info_at(const std::vector<knapper_tensor_info>& infos, int32_t index) {
+  return index >= 0 && index < int32_t(infos.size()) ? &infos[index] : nullptr;
+}
+
+// A caller built against an older header passes a shorter struct.
+knapper_options complete(const knapper_options* given) {
+  knapper_options options = {};
+  if (!given) return options;
+  if (given->struct_size < sizeof(uint32_t) || given->struct_size > sizeof options) {
+    reject_argument("the options' struct_size is wrong. Start from KNAPPER_OPTIONS_INIT");
+  }
+  std::memcpy(&options, given, given->struct_size);
+  return options;
+}
+
+}  // namespace
+
+struct knapper_model {
+  knapper_model(Span file, const knapper_options& options)
+      : context(std::make_shared<Program>(file, choose_kernels(options.isa)),
+                choose_threads(options.threads)),
+        inputs(describe(context.program().inputs)),
+        outputs(describe(context.program().outputs)) {}
+
+  Context context;
+  std::vector<knapper_tensor_info> inputs, outputs;
+};
+
+extern "C" {
+
+knapper_status knapper_load(const char* path, const knapper_options* options,
+                            knapper_model** model) {
+  return guarded([&] {
+    *present(model, "the place for the model") = nullptr;
+    try {
+      *model = new knapper_model(MappedFile(present(path, "the path")).span(), complete(options));
+    } catch (const Error& error) {
+      if (error.status == KNAPPER_ERROR_ARGUMENT) throw;
+      throw Error(error.status, "Can't load " + std::string(path) + ": " + error.what());
+    }
+  });
+}
+
+knapper_status knapper_load_memory(const void* data, size_t size, const knapper_options* options,
+                                   knapper_model** model) {
+  return guarded([&] {
+    *present(model, "the place for the model") = nullptr;
+    const Span file = {static_cast<const Byte*>(present(data, "the data")), int64_t(size)};
+    *model = new knapper_model(file, complete(options));
+  });
+}
+
+void knapper_free(knapper_model* model) { delete model; }
+
+int32_t knapper_input_count(const knapper_model* model) { return model ? model->inputs.size() : 0; }
+int32_t knapper_output_count(const knapper_model* model) {
+  return model ? model->outputs.size() : 0;
+}
+
+const knapper_tensor_info* knapper_input(const knapper_model* model, int32_t index) {
+  return model ? info_at(model->inputs, index) : nullptr;
+}
+
+const knapper_tensor_info* knapper_output(const knapper_model* model, int32_t index) {
+  return model ? info_at(model->outputs, index) : nullptr;
+}
+
+knapper_status knapper_set_input(knapper_model* model, int32_t index, const void* data, size_t size,
+                                 int32_t type, uint32_t flags) {
+  return guarded([&] {
+    present(model, "the model")->context.set_input(index, data, size, type_of(type), flags);
+  });
+}
+
+knapper_status knapper_run(knapper_model* model) {
+  return guarded([&] { present(model, "the model")->context.run(); });
+}
+
+knapper_status knapper_get_output(knapper_model* model, int32_t index, void* data, size_t size,
+                                  int32_t type) {
+  return guarded(
+      [&] { present(model, "the model")->context.get_output(index, data, size, type_of(type)); });
+}
+
+const char* knapper_last_error(void) { return last_error.c_str(); }
+
+// For Knapper's own Python package, and so not in the header.
+KNAPPER_API int64_t knapper_internal_layer_count(const knapper_model* model) {
+  return model->context.program().layers.size();
+}
+
+KNAPPER_API knapper_status knapper_internal_time_layers(knapper_model* model, double* seconds) {
+  return guarded([&] { model->context.run(seconds); });
+}
+
+KNAPPER_API const char* knapper_internal_isa(const knapper_model* model) {
+  return model->context.program().kernels.name;
+}
+
+}  // extern "C"

@@ -1,0 +1,107 @@
+#include "runtime/layer_builder.h"
+
+#include <cstring>
+
+namespace knapper {
+namespace {
+
+bool same_elements(const View& a, const View& b) {
+  if (a.space != b.space || a.offset != b.offset || a.shape != b.shape) return false;
+  for (int axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] > 1 && a.steps[axis] != b.steps[axis]) return false;
+  }
+  return same_coding(a.coding, b.coding);
+}
+
+}  // namespace
+
+LayerBuilder::LayerBuilder(const Record& layer, const std::vector<Tensor>& tensors,
+                           const Kernels& chosen, Heap& memory)
+    : record(layer), kernels(chosen), heap(memory) {
+  const int64_t last = int64_t(tensors.size()) - 1;
+  for (int64_t index : record.ints("inputs", 0, last)) inputs_.push_back(&tensors[index]);
+  output_ = &tensors[record.integer("outputs", 0, last)];
+}
+
+const Tensor& LayerBuilder::tensor(size_t index) const {
+  require(index < inputs_.size(), "it has too few inputs");
+  return *inputs_[index];
+}
+
+const Tensor& LayerBuilder::constant(size_t index) const {
+  require(tensor(index).data, "its weights are not constant");
+  return tensor(index);
+}
+
+View LayerBuilder::input(size_t index) {
+  const Tensor& source = tensor(index);
+  if (!source.data) return source.in_arena();
+  const int64_t size = count_of(source.shape) * item_size(source.coding().type);
+  return view_of(std::memcpy(heap.allocate<Byte>(size), source.data, size), source.coding(),
+                 source.shape);
+}
+
+Activation LayerBuilder::activation() const {
+  if (!record.has("activation")) return kNoActivation;
+  const auto function = choice<Function>("activation", {{"clip", Function::clip},
+                                                        {"leaky_relu", Function::leaky_relu},
+                                                        {"sigmoid", Function::sigmoid},
+                                                        {"tanh", Function::tanh},
+                                                        {"silu", Function::silu},
+                                                        {"hard_sigmoid", Function::hard_sigmoid},
+                                                        {"hard_swish", Function::hard_swish},
+                                                        {"gelu", Function::gelu},
+                                                        {"gelu_tanh", Function::gelu_tanh},
+                                                        {"mish", Function::mish},
+                                                        {"softplus", Function::softplus},
+                                                        {"elu", Function::elu},
+                                                        {"exp", Function::exp},
+                                                        {"log", Function::log},
+                                                        {"sqrt", Function::sqrt},
+                                                        {"abs", Function::abs},
+                                                        {"erf", Function::erf},
+                                                        {"pow", Function::pow}});
+  return {function, record.real("alpha"), record.real("beta")};
+}
+
+View LayerBuilder::scratch(Coding coding, const Dims& shape, const Dims& order) {
+  const int64_t offset = scratch_size_;
+  scratch_size_ += round_up(count_of(shape) * item_size(coding.type), 64);
+  return dense_view(coding, Space::scratch, offset, shape, order);
+}
+
+View LayerBuilder::staged_input(const View& view, const Dims& order) {
+  const View stand_in = scratch(view.coding, view.shape, order);
+  copy(stand_in, view);
+  return stand_in;
+}
+
+View LayerBuilder::staged_output(const View& view, const Dims& order) {
+  const View stand_in = scratch(view.coding, view.shape, order);
+  closing_steps_.push_back(make_copy(kernels, view, stand_in));
+  return stand_in;
+}
+
+View LayerBuilder::input_dense_along(size_t index, int rank, int axis) {
+  const View view = input(index);
+  require(view.rank() == rank && axis >= 0, "an input has the wrong rank");
+  return view.dense_along(axis) ? view : staged_input(view, order_ending_with(rank, axis));
+}
+
+View LayerBuilder::output_dense_along(int rank, int axis) {
+  const View view = output();
+  require(view.rank() == rank && axis >= 0, "its output has the wrong rank");
+  return view.dense_along(axis) ? view : staged_output(view, order_ending_with(rank, axis));
+}
+
+void LayerBuilder::copy(const View& destination, const View& source) {
+  // The planner lets most reshapes, slices and concatenations share memory with their inputs.
+  if (!same_elements(destination, source)) add(make_copy(kernels, destination, source));
+}
+
+std::vector<Step> LayerBuilder::finish() {
+  steps_.insert(steps_.end(), closing_steps_.rbegin(), closing_steps_.rend());
+  return std::move(steps_);
+}
+
+}  // namespace knapper

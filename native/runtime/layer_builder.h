@@ -1,0 +1,64 @@
+// What a layer's implementation uses to turn its record into steps.
+#pragma once
+
+#include <initializer_list>
+#include <utility>
+
+#include "runtime/elementwise.h"
+#include "runtime/error.h"
+#include "runtime/memory.h"
+#include "runtime/tensor.h"
+
+namespace knapper {
+
+class LayerBuilder {
+ public:
+  LayerBuilder(const Record& record, const std::vector<Tensor>& tensors, const Kernels& kernels,
+               Heap& heap);
+
+  const Record& record;
+  const Kernels& kernels;
+  Heap& heap;
+
+  size_t input_count() const { return inputs_.size(); }
+  const Tensor& constant(size_t index) const;
+  View input(size_t index);
+  View output() const { return output_->in_arena(); }
+  Activation activation() const;
+
+  // The value paired with the text of the record's field.
+  template <class T>
+  T choice(const char* field, std::initializer_list<std::pair<const char*, T>> choices) const {
+    const std::string text = record.text(field);
+    for (const auto& [name, value] : choices) {
+      if (text == name) return value;
+    }
+    reject_model("its " + std::string(field) + " '" + text + "' is unknown. Upgrade Knapper");
+  }
+
+  // Memory that lasts until the layer ends.
+  View scratch(Coding coding, const Dims& shape, const Dims& order = {});
+
+  // Any layout is accepted. A layer that can't use one gets a dense stand-in with its axes in
+  // `order`, filled before its steps or copied out after them.
+  View staged_input(const View& view, const Dims& order = {});
+  View staged_output(const View& view, const Dims& order = {});
+  View input_dense_along(size_t index, int rank, int axis);
+  View output_dense_along(int rank, int axis);
+
+  void add(Step step) { steps_.push_back(std::move(step)); }
+  void copy(const View& destination, const View& source);
+
+  std::vector<Step> finish();
+  int64_t scratch_size() const { return scratch_size_; }
+
+ private:
+  const Tensor& tensor(size_t index) const;
+
+  std::vector<const Tensor*> inputs_;
+  const Tensor* output_;
+  std::vector<Step> steps_, closing_steps_;
+  int64_t scratch_size_ = 0;
+};
+
+}  // namespace knapper

@@ -1,0 +1,165 @@
+// A convolution as a matrix product whose rows point into the input, so patches are never copied.
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/layers/convolution.h"
+#include "runtime/layers/packing.h"
+
+namespace knapper {
+namespace {
+
+bool reads_padding(const Convolution& conv) {
+  for (int axis : {0, 1}) {
+    if (conv.pad[axis] != 0 || conv.reach(axis) > conv.input.shape[2 + axis]) return true;
+  }
+  return false;
+}
+
+void fill_zeros(Byte* to, int64_t count, int64_t operand_size, int32_t zero_point) {
+  if (operand_size == 2) {
+    std::fill_n(reinterpret_cast<int16_t*>(to), count, int16_t(zero_point));
+  } else {
+    std::memset(to, zero_point, count * operand_size);
+  }
+}
+
+// A dense copy of the input with its padding, in the type that the kernel multiplies.
+View stage_input(LayerBuilder& layer, const Convolution& conv, const GemmKernel& kernel) {
+  const View input = conv.input;
+  const int64_t size = kernel.operand_size, channels = input.shape[1];
+  const int64_t height = conv.reach(0), width = conv.reach(1), top = conv.pad[0],
+                left = conv.pad[1];
+  const Type same_size = size == 1 ? Type::i8 : size == 2 ? Type::f16 : Type::f32;
+  const View staged =
+      layer.scratch(plain(same_size), {input.shape[0], channels, height, width}, {0, 2, 3, 1});
+  const int64_t first = std::clamp<int64_t>(left, 0, width);
+  const int64_t end = std::clamp<int64_t>(left + input.shape[3], first, width);
+
+  layer.add([=, &kernel](const Workspace& workspace) {
+    const int64_t grain = divide_up(4 * kThreadGrain, width * channels);
+    workspace.pool.for_ranges(input.shape[0] * height, grain, [&](int64_t begin, int64_t stop) {
+      const int32_t zero = input.coding.zero_point;
+      for (int64_t row = begin; row < stop; ++row) {
+        Byte* to = workspace.address(staged) + row * staged.steps[2];
+        const int64_t y = row % height - top;
+        if (y < 0 || y >= input.shape[2] || first == end) {
+          fill_zeros(to, width * channels, size, zero);
+          continue;
+        }
+        fill_zeros(to, first * channels, size, zero);
+        fill_zeros(to + end * staged.steps[3], (width - end) * channels, size, zero);
+        Block from = {workspace.address(input) + row / height * input.steps[0] +
+                          y * input.steps[2] + (first - left) * input.steps[3],
+                      end - first, channels, input.steps[3], input.item_size()};
+        if (from.row_step == channels * from.col_step) from.cols *= std::exchange(from.rows, 1);
+        to += first * staged.steps[3];
+        if (kernel.stage) {
+          kernel.stage(from, to);
+        } else {
+          copy_block({to, from.rows, from.cols, channels, 1}, from, 1);
+        }
+      }
+    });
+  });
+  return staged;
+}
+
+struct Group {
+  const Byte* panels;
+  const void* bias;
+  const int32_t* zero_points;
+  Epilogue epilogue;
+};
+
+// `taps` neighbouring taps of a kernel row make one segment.
+Group pack_group(Heap& heap, const Filter& filter, const PanelLayout& layout, int64_t first,
+                 int64_t channels, int64_t taps) {
+  const View& w = filter.weights;
+  const int64_t size = w.item_size(), depth = w.shape[1];
+  int32_t* zero_points = heap.allocate<int32_t>(channels);
+  const void* bias = filter.folded_bias(heap, first, channels);
+  Byte* panels = heap.allocate<Byte>(layout.size());
+  std::vector<Byte> segment(taps * depth * size);
+  for (int64_t c = 0; c < channels; ++c) {
+    const int32_t zero_point = filter.zero_points[first + c];
+    zero_points[c] = offset_zero_point(zero_point);
+    for (int64_t tap = 0; tap < w.shape[2] * w.shape[3]; tap += taps) {
+      const Byte* values = filter.tap(first + c, tap / w.shape[3], tap % w.shape[3]);
+      if (taps > 1) {
+        copy_block({segment.data(), taps, depth, depth * size, size},
+                   {const_cast<Byte*>(values), taps, depth, w.steps[3], w.steps[1]}, size);
+        values = segment.data();
+      }
+      layout.pack(panels, c, tap / taps, values, taps > 1 ? size : w.steps[1], zero_point);
+    }
+  }
+  return {panels, bias, zero_points, filter.epilogue_from(first)};
+}
+
+// The addresses of `count` pixels from `first` on, counting through `shape`'s batch, rows, columns.
+void point_at_pixels(Byte** pointers, Byte* base, const Dims& shape, int64_t batch_step,
+                     int64_t row_step, int64_t col_step, int64_t first, int64_t count) {
+  const int64_t height = shape[2], width = shape[3];
+  for (int64_t row = first / width, x = first % width; count > 0; ++row, x = 0) {
+    Byte* pixel = base + row / height * batch_step + row % height * row_step + x * col_step;
+    const int64_t run = std::min(count, width - x);
+    for (int64_t i = 0; i < run; ++i, pixel += col_step) *pointers++ = pixel;
+    count -= run;
+  }
+}
+
+}  // namespace
+
+void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
+  const GemmKernel& kernel = conv.filter.is_int8() ? layer.kernels.gemm_i8 : layer.kernels.gemm_f16;
+  const View input =
+      kernel.stage || reads_padding(conv) ? stage_input(layer, conv, kernel) : conv.input;
+  const View output = conv.output;
+  const int64_t depth = conv.filter.weights.shape[1], channels = output.shape[1] / conv.groups;
+
+  const bool taps_adjoin = input.steps[3] * conv.dilation[1] == depth * kernel.operand_size;
+  const int64_t taps = taps_adjoin ? conv.kernel(1) : 1;
+  Dims offsets;
+  for (int64_t y = 0; y < conv.kernel(0); ++y) {
+    for (int64_t x = 0; x < conv.kernel(1); x += taps) {
+      offsets.push_back(y * conv.dilation[0] * input.steps[2] +
+                        x * conv.dilation[1] * input.steps[3]);
+    }
+  }
+  const int64_t segments = offsets.size(), length = taps * depth;
+  const PanelLayout layout(kernel, channels, segments, length);
+  std::vector<Group> groups;
+  for (int64_t g = 0; g < conv.groups; ++g) {
+    groups.push_back(pack_group(layer.heap, conv.filter, layout, g * channels, channels, taps));
+  }
+
+  const int64_t pixels = output.count() / output.shape[1];
+  const int64_t row_step = input.steps[2] * conv.stride[0],
+                col_step = input.steps[3] * conv.stride[1];
+  layer.add([=, &kernel](const Workspace& workspace) {
+    const GemmTiling tiling(kernel, pixels, channels, segments * length, workspace.pool.size());
+    const int64_t per_block = groups.size() * tiling.channel_blocks;
+    workspace.pool.for_ranges(
+        tiling.row_blocks * per_block, tiling.grain, [&](int64_t begin, int64_t end) {
+          Byte *rows[kMaxGemmRows], *outputs[kMaxGemmRows];
+          for (int64_t index = begin; index < end; ++index) {
+            const int64_t first = index / per_block * tiling.block_rows;
+            const int64_t g = index % per_block / tiling.channel_blocks;
+            const int64_t channel = index % tiling.channel_blocks * tiling.block_channels;
+            const int count = int(std::min(tiling.block_rows, pixels - first));
+            point_at_pixels(rows, workspace.address(input) + g * depth * kernel.operand_size,
+                            output.shape, input.steps[0], row_step, col_step, first, count);
+            point_at_pixels(outputs, workspace.address(output) + g * channels * output.item_size(),
+                            output.shape, output.steps[0], output.steps[2], output.steps[3], first,
+                            count);
+            const Group& group = groups[g];
+            kernel.run({rows, outputs, count, offsets.data(), segments, length,
+                        group.panels + layout.offset_of(channel), channel,
+                        std::min(channel + tiling.block_channels, channels), group.bias,
+                        group.zero_points, &group.epilogue});
+          }
+        });
+  });
+}
+
+}  // namespace knapper

@@ -1,0 +1,76 @@
+#include <cstring>
+
+#include "runtime/layers/convolution.h"
+
+namespace knapper {
+namespace {
+
+const void* pack_weights(Heap& heap, const Filter& filter) {
+  const Dims& shape = filter.weights.shape;
+  const int64_t taps = shape[2] * shape[3];
+  uint32_t* packed = heap.allocate<uint32_t>(round_up(shape[0], kDepthwiseGroup) * taps);
+  for (int64_t c = 0; c < shape[0]; ++c) {
+    uint32_t* to = packed + c / kDepthwiseGroup * kDepthwiseGroup * taps + c % kDepthwiseGroup;
+    for (int64_t tap = 0; tap < taps; ++tap, to += kDepthwiseGroup) {
+      const Byte* weight = filter.tap(c, tap / shape[3], tap % shape[3]);
+      if (filter.is_int8()) {
+        *to = uint16_t(int8_t(*weight) - filter.zero_points[c]);
+      } else {
+        const float value = half_to_float(uint16_t(weight[0] | weight[1] << 8));
+        std::memcpy(to, &value, 4);
+      }
+    }
+  }
+  return packed;
+}
+
+}  // namespace
+
+void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
+  const View input = conv.input, output = conv.output;
+  const int64_t channels = output.shape[1], height = output.shape[2];
+  Byte* padding = layer.heap.allocate<Byte>(kOverRead);
+  std::memset(padding, input.coding.zero_point, kOverRead);
+  const DepthwiseTask shared = {nullptr,
+                                conv.kernel(0),
+                                conv.kernel(1),
+                                conv.stride[1],
+                                conv.dilation[1],
+                                conv.pad[1],
+                                input.shape[3],
+                                input.steps[3],
+                                output.shape[3],
+                                output.steps[3],
+                                channels,
+                                padding,
+                                pack_weights(layer.heap, conv.filter),
+                                conv.filter.folded_bias(layer.heap, 0, channels),
+                                nullptr,
+                                nullptr};
+  const auto kernel =
+      conv.filter.is_int8() ? layer.kernels.depthwise_i8 : layer.kernels.depthwise_f16;
+  const Epilogue epilogue = conv.filter.epilogue;
+  const int64_t stride = conv.stride[0], dilation = conv.dilation[0], top = conv.pad[0];
+
+  layer.add([=](const Workspace& workspace) {
+    const int64_t grain = divide_up(kThreadGrain / 2, output.shape[3] * channels);
+    workspace.pool.for_ranges(output.shape[0] * height, grain, [&](int64_t begin, int64_t end) {
+      const Byte* rows[kMaxDepthwiseHeight];
+      DepthwiseTask task = shared;
+      task.rows = rows;
+      task.epilogue = &epilogue;
+      for (int64_t row = begin; row < end; ++row) {
+        const int64_t batch = row / height, y = row % height;
+        const Byte* picture = workspace.address(input) + batch * input.steps[0];
+        for (int64_t k = 0; k < task.kernel_height; ++k) {
+          const int64_t at = y * stride - top + k * dilation;
+          rows[k] = at >= 0 && at < input.shape[2] ? picture + at * input.steps[2] : nullptr;
+        }
+        task.output = workspace.address(output) + batch * output.steps[0] + y * output.steps[2];
+        kernel(task);
+      }
+    });
+  });
+}
+
+}  // namespace knapper

@@ -1,0 +1,40 @@
+#include "runtime/memory.h"
+
+#include <algorithm>
+#include <new>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace knapper {
+namespace {
+constexpr int64_t kHugePage = 2 << 20;
+constexpr int64_t kFirstChunk = 128 << 10, kLaterChunk = 8 * kHugePage - kOverRead;
+}  // namespace
+
+Buffer::Buffer(int64_t size) {
+  const bool huge = size >= kHugePage / 4;
+  const int64_t alignment = huge ? kHugePage : 64;
+  size = round_up(size + kOverRead, alignment);
+  allocation_.reset(std::calloc(size + alignment, 1));
+  if (!allocation_) throw std::bad_alloc();
+  const auto address = reinterpret_cast<uintptr_t>(allocation_.get());
+  data_ = static_cast<Byte*>(allocation_.get()) + (-address & (alignment - 1));
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(data_, size, MADV_HUGEPAGE);
+#endif
+}
+
+Byte* Heap::allocate_bytes(int64_t size) {
+  size = round_up(size, 64);
+  if (chunks_.empty() || used_ + size > capacity_) {
+    capacity_ = std::max(size, chunks_.empty() ? kFirstChunk : kLaterChunk);
+    chunks_.emplace_back(capacity_);
+    used_ = 0;
+  }
+  used_ += size;
+  return chunks_.back().data() + used_ - size;
+}
+
+}  // namespace knapper

@@ -1,0 +1,170 @@
+#include "runtime/thread_pool.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#ifndef _WIN32
+#include <pthread.h>
+#include <sched.h>
+#endif
+
+namespace knapper {
+namespace {
+
+constexpr auto kSpinTime = std::chrono::microseconds(200);  // spans the gap between two layers
+constexpr int kRangesPerThread = 8;
+
+int fork_count() {
+  static std::atomic<int> forks{0};
+#ifndef _WIN32
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+#endif
+  return forks.load(std::memory_order_relaxed);
+}
+
+template <class Condition>
+bool spin_until(Condition holds) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  while (!holds()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+#if defined(__GNUC__) && defined(__x86_64__)
+    __builtin_ia32_pause();
+#endif
+  }
+  return true;
+}
+
+}  // namespace
+
+// Each thread has a queue of neighbouring ranges, so that it keeps meeting the data it wrote in the
+// layer before. When that is empty it takes from the others, so a sleeping helper delays nobody.
+class ThreadPool::Crew {
+ public:
+  explicit Crew(int size) : queues_(size) {
+    try {
+      for (int self = 1; self < size; ++self) helpers_.emplace_back([this, self] { serve(self); });
+    } catch (const std::system_error&) {
+      // The threads that did start take over the others' queues.
+    }
+  }
+
+  ~Crew() {
+    stopping_ = true;
+    announce();
+    for (auto& helper : helpers_) helper.join();
+  }
+
+  bool inherited() const { return forks_ != fork_count(); }
+
+  void run(int64_t count, int64_t grain, const void* context, Call call) {
+    const int64_t size = queues_.size();
+    const int64_t ranges = std::min((count + grain - 1) / grain, size * kRangesPerThread);
+    job_ = {count, ranges, context, call};
+    unfinished_.store(ranges, std::memory_order_relaxed);
+    for (int64_t i = 0; i < size; ++i) {
+      const uint64_t begin = (ranges * i + size - 1) / size,
+                     end = (ranges * (i + 1) + size - 1) / size;
+      queues_[i].ends.store(begin << 32 | end, std::memory_order_release);
+    }
+    announce();
+    work(0);
+    while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
+      std::this_thread::yield();
+    }
+  }
+
+ private:
+  struct alignas(64) Queue {
+    std::atomic<uint64_t> ends{0};  // the first range in the high half, the end in the low
+
+    int64_t take(bool from_front) {
+      uint64_t seen = ends.load(std::memory_order_relaxed);
+      while (seen >> 32 < uint32_t(seen)) {
+        const uint64_t rest = from_front ? seen + (uint64_t(1) << 32) : seen - 1;
+        if (ends.compare_exchange_weak(seen, rest, std::memory_order_acquire)) {
+          return from_front ? seen >> 32 : uint32_t(rest);
+        }
+      }
+      return -1;
+    }
+  };
+
+  void announce() {
+    ++round_;
+    if (sleepers_ > 0) {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      wake_.notify_all();
+    }
+  }
+
+  void work(size_t self) {
+    int64_t finished = 0;
+    for (size_t i = 0; i < queues_.size(); ++i) {
+      Queue& queue = queues_[(self + i) % queues_.size()];
+      for (int64_t range; (range = queue.take(i == 0)) >= 0; ++finished) {
+        job_.call(job_.context, job_.count * range / job_.ranges,
+                  job_.count * (range + 1) / job_.ranges);
+      }
+    }
+    if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);
+  }
+
+  void serve(size_t self) {
+    for (uint64_t seen = 0; !stopping_;) {
+      const auto announced = [&] { return round_ != seen || stopping_; };
+      if (!spin_until(announced)) {
+        std::unique_lock<std::mutex> lock(mutex_);
+        ++sleepers_;
+        wake_.wait(lock, announced);
+        --sleepers_;
+      }
+      seen = round_;
+      work(self);
+    }
+  }
+
+  struct {
+    int64_t count, ranges;
+    const void* context;
+    Call call;
+  } job_{};
+  const int forks_ = fork_count();
+  std::vector<Queue> queues_;
+  alignas(64) std::atomic<int64_t> unfinished_{0};
+  alignas(64) std::atomic<uint64_t> round_{0};
+  std::atomic<int> sleepers_{0};
+  std::atomic<bool> stopping_{false};
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::vector<std::thread> helpers_;
+};
+
+ThreadPool::ThreadPool(int threads) : size_(threads) {}
+
+ThreadPool::~ThreadPool() { abandon_parents_crew(); }
+
+// A forked child has the crew's memory but not its threads, which can't be joined.
+void ThreadPool::abandon_parents_crew() {
+  if (crew_ && crew_->inherited()) static_cast<void>(crew_.release());
+}
+
+void ThreadPool::share(int64_t count, int64_t grain, const void* context, Call call) {
+  abandon_parents_crew();
+  if (!crew_) crew_ = std::make_unique<Crew>(size_);
+  crew_->run(count, std::max<int64_t>(grain, 1), context, call);
+}
+
+int available_cores() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return std::max(1u, std::thread::hardware_concurrency());
+}
+
+}  // namespace knapper
