@@ -1,0 +1,3 @@
+from knapper.cli import main
+
+main()

@@ -1,0 +1,45 @@
+"""The command line. Each command imports what it needs when it runs, so that help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from knapper.cli.convert import convert
+from knapper.cli.inspect import inspect
+from knapper.cli.run import run
+from knapper.errors import KnapperError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (convert, run, inspect):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"knapper {version('knapper')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Convert, quantize and simulate neural networks for Rockchip NPUs.
+
+    Not affiliated with Rockchip.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="knapper")
+    except KnapperError as error:
+        sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit("Error: out of memory. Check the model's input shape.")

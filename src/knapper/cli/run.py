@@ -1,0 +1,131 @@
+import time
+import zipfile
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from knapper.api import load
+from knapper.cli.output import JsonFlag, print_json, print_table, printable
+from knapper.errors import DataError, OutputError, shape_text
+from knapper.files import check_writable, replacing, text_readings
+
+_TOP_COUNT = 5
+
+
+def run(
+    model: Annotated[Path, typer.Argument(help="A .knap file.")],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(help="Pictures or .npy files: one per input of the model, for each run."),
+    ],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .npz file for the outputs.")
+    ] = None,
+    classes: Annotated[
+        Path | None, typer.Option(help="A classifier's class names, one per line.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Simulate a converted model on this CPU."""
+    from knapper.data.dataset import read_entry
+
+    loaded = load(model)
+    specs = loaded._engine.specs
+    if len(inputs) % len(specs):
+        listed = ", ".join(spec.name for spec in specs)
+        raise DataError(
+            f"The model takes {len(specs)} inputs ({listed}), but got {len(inputs)} file(s)."
+        )
+    names = _class_names(classes, [info.shape for info in loaded.outputs]) if classes else []
+    if output:
+        check_writable(output)
+        if output.suffix.lower() != ".npz":
+            raise OutputError(
+                f"The outputs are saved as a NumPy archive, so {output} must end in .npz."
+            )
+
+    runs = []
+    saved: dict[str, np.ndarray] = {}
+    for number, first in enumerate(range(0, len(inputs), len(specs))):
+        files = inputs[first : first + len(specs)]
+        arrays = [read_entry(file, spec) for file, spec in zip(files, specs, strict=True)]
+        start = time.perf_counter()
+        results = dict(
+            zip((info.name for info in loaded.outputs), loaded.run(*arrays), strict=True)
+        )
+        milliseconds = (time.perf_counter() - start) * 1e3
+        if output:
+            prefix = f"{number}/" if len(inputs) > len(specs) else ""
+            saved |= {prefix + name: array for name, array in results.items()}
+        if as_json:
+            outputs = [
+                _facts(name, array, names) | {"values": array.tolist()}
+                for name, array in results.items()
+            ]
+            runs.append({"inputs": list(map(str, files)), "outputs": outputs})
+        else:
+            print(
+                printable(
+                    f"{' '.join(map(str, files))}  (simulated in {milliseconds:.1f} ms on this CPU)"
+                )
+            )
+            for name, array in results.items():
+                _print_output(_facts(name, array, names), array)
+    if output:
+        _save_arrays(output, saved)
+    if as_json:
+        print_json({"runs": runs})
+
+
+def _is_vector(shape: tuple[int, ...]) -> bool:
+    return sum(size > 1 for size in shape) == 1
+
+
+def _class_names(path: Path, shapes: list[tuple[int, ...]]) -> list[str]:
+    names = [line.strip() for line in text_readings(path, "class list")[0].strip().splitlines()]
+    if not any(_is_vector(shape) and max(shape) == len(names) for shape in shapes):
+        raise DataError(
+            f"{path} names {len(names)} classes, but no output has that many scores: "
+            f"the outputs are {', '.join(map(shape_text, shapes))}."
+        )
+    return names
+
+
+def _facts(name: str, array: np.ndarray, classes: list[str]) -> dict[str, Any]:
+    facts: dict[str, Any] = {"name": name, "shape": array.shape}
+    if _is_vector(array.shape):
+        scores = array.ravel()
+        facts["top"] = [
+            {"index": index, "value": scores[index].item()}
+            | ({"class": classes[index]} if len(classes) == scores.size else {})
+            for index in np.argsort(-scores.astype(np.float64), kind="stable")[:_TOP_COUNT].tolist()
+        ]
+    return facts
+
+
+def _print_output(facts: dict[str, Any], array: np.ndarray) -> None:
+    spread = (
+        f"  min {array.min():.4g}  mean {array.mean():.4g}  max {array.max():.4g}"
+        if array.size
+        else ""
+    )
+    print(printable(f"  {facts['name']}  {shape_text(array.shape)}{spread}"))
+    if "top" in facts:
+        rows = [
+            (" ", top["index"], f"{top['value']:.4f}", top.get("class", "")) for top in facts["top"]
+        ]
+        print_table(
+            ("", "Index", "Value", "Class" if "class" in facts["top"][0] else ""),
+            rows,
+            right=[1, 2],
+        )
+
+
+def _save_arrays(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """As np.savez, which would mistake an output named 'file' for its own argument."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)

@@ -1,0 +1,225 @@
+"""The RKNN class. Methods have the vendor's signatures, and return 0 or -1."""
+
+from __future__ import annotations
+
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knapper import api
+from knapper.compat.arrays import in_model_layout
+from knapper.compat.log import Log, on_failure
+from knapper.compat.settings import Settings, read_settings, refuse_unhandled
+from knapper.errors import KnapperError, OptionError
+from knapper.files import PathLike
+from knapper.options import BuildOptions, ImportOptions
+from knapper.runtime.model import Model
+
+if TYPE_CHECKING:
+    from knapper.importers import SourceModel
+
+
+def _arguments(scope: dict[str, Any]) -> dict[str, Any]:
+    named = {name: value for name, value in scope.items() if name not in ("self", "kwargs")}
+    return named | scope.get("kwargs", {})
+
+
+class RKNN:
+    NPU_CORE_AUTO = 0
+    NPU_CORE_0 = 1
+    NPU_CORE_1 = 2
+    NPU_CORE_2 = 4
+    NPU_CORE_0_1 = 3
+    NPU_CORE_0_1_2 = 7
+    NPU_CORE_ALL = 0xFFFF
+
+    def __init__(self, verbose: bool = False, verbose_file: str | None = None) -> None:
+        self._log = Log(bool(verbose), verbose_file)
+        self._settings: Settings | None = None
+        self._source: SourceModel | None = None
+        self._model: Model | None = None
+        self._running = False
+
+    @on_failure(-1)
+    def config(
+        self,
+        mean_values: Any = None,
+        std_values: Any = None,
+        quantized_dtype: str = "w8a8",
+        quantized_algorithm: str | None = None,
+        quantized_method: str = "channel",
+        quantized_hybrid_level: int = 0,
+        target_platform: str | None = None,
+        quant_img_RGB2BGR: bool | list[bool] = False,
+        float_dtype: str = "float16",
+        optimization_level: int = 3,
+        custom_string: str | None = None,
+        remove_weight: bool = False,
+        compress_weight: bool = False,
+        inputs_yuv_fmt: Any = None,
+        single_core_mode: bool = False,
+        dynamic_input: Any = None,
+        model_pruning: bool = False,
+        op_target: dict[str, str] | None = None,
+        quantize_weight: bool = False,
+        remove_reshape: bool = False,
+        sparse_infer: bool = False,
+        mini_rknn: bool = False,
+        enable_flash_attention: bool = False,
+        auto_hybrid_cos_thresh: float = 0.98,
+        auto_hybrid_euc_thresh: float | None = None,
+        memory_plan_strategy: str = "BestFit",
+        compute_order: str = "WidthFirst",
+        compiler_control_file: str | None = None,
+        **kwargs: Any,
+    ) -> int:
+        given = _arguments(locals())
+        if self._source or self._model:
+            raise OptionError("Call config before loading a model.")
+        self._settings = None  # a script that ignores a failure must not build with older settings
+        self._settings = read_settings(self.config, given)
+        return 0
+
+    @on_failure(-1)
+    def load_onnx(
+        self,
+        model: PathLike,
+        inputs: list[str] | None = None,
+        input_size_list: list[list[int]] | None = None,
+        input_initial_val: list[np.ndarray | None] | None = None,
+        outputs: list[str] | None = None,
+    ) -> int:
+        refuse_unhandled(
+            self.load_onnx, _arguments(locals()), {"model", "inputs", "input_size_list", "outputs"}
+        )
+        from knapper.importers import import_model
+
+        settings = self._configured()
+        self._source, self._model, self._running = None, None, False
+        if inputs and len(inputs) != len(input_size_list or inputs):
+            raise OptionError("inputs and input_size_list must have the same length.")
+        shapes = dict(zip_longest(inputs, input_size_list or ())) if inputs else input_size_list
+        options = ImportOptions(
+            api.input_requests(shapes),
+            outputs or (),
+            settings.means,
+            settings.stds,
+            settings.bgr,
+            drop_surplus=True,
+        )
+        self._source = import_model(_path(model), options)
+        return 0
+
+    @on_failure(-1)
+    def build(
+        self,
+        do_quantization: bool = True,
+        dataset: PathLike | None = None,
+        rknn_batch_size: int | None = None,
+        auto_hybrid: bool = False,
+    ) -> int:
+        given = _arguments(locals()) | {
+            "rknn_batch_size": None if rknn_batch_size == 1 else rknn_batch_size
+        }
+        refuse_unhandled(self.build, given, {"do_quantization", "dataset"})
+        from knapper import pipeline
+
+        if self._source is None:
+            raise OptionError(
+                "The model is already built." if self._model else "Load a model before build."
+            )
+        if do_quantization and dataset is None:
+            raise OptionError(
+                "Quantization needs a dataset. Give one, or pass do_quantization=False."
+            )
+        settings = self._configured()
+        options = BuildOptions(
+            settings.target,
+            dataset if do_quantization else None,
+            settings.effort,
+            per_channel=settings.per_channel,
+        )
+        conversion = pipeline.build(self._source, options, self._log)
+        for each in conversion.comparison.deviations:
+            self._log.info(
+                f"build: '{each.part or each.output}' is {each.relative_error:.2%} from float"
+            )
+        for notice in conversion.notices:
+            self._log.warning(f"build: {notice}")
+        self._source, self._model = None, conversion.model
+        return 0
+
+    @on_failure(-1)
+    def export_rknn(self, export_path: PathLike, **kwargs: Any) -> int:
+        path = _path(export_path)
+        self._built().save(path)
+        for name in kwargs:
+            self._log.warning(f"export_rknn: the argument '{name}' has no effect.")
+        if path.suffix.lower() != ".knap":
+            self._log.warning(
+                f"export_rknn: {path} is in Knapper's format. Rockchip's runtime won't load it."
+            )
+        return 0
+
+    @on_failure(-1)
+    def load_rknn(self, path: PathLike) -> int:
+        self._source, self._model, self._running = None, None, False
+        self._model = api.load(_path(path))
+        return 0
+
+    @on_failure(-1)
+    def init_runtime(
+        self,
+        target: str | None = None,
+        device_id: str | None = None,
+        perf_debug: bool = False,
+        eval_mem: bool = False,
+        async_mode: bool = False,
+        core_mask: int = 0,
+        fallback_prior_device: str = "cpu",
+    ) -> int:
+        refuse_unhandled(self.init_runtime, _arguments(locals()), set())
+        self._built()
+        self._running = True
+        return 0
+
+    @on_failure(None)
+    def inference(
+        self,
+        inputs: list[np.ndarray],
+        data_format: str | list[str] | None = None,
+        inputs_pass_through: list[int] | None = None,
+        get_frame_id: bool = False,
+    ) -> list[np.ndarray]:
+        if not self._running:
+            raise OptionError("Call init_runtime before inference.")
+        if get_frame_id:
+            self._log.warning("inference: get_frame_id has no effect in the simulator.")
+        engine = self._built()._engine
+        return engine.run(
+            *in_model_layout(inputs, data_format, inputs_pass_through, engine.specs, self._log)
+        )
+
+    def release(self) -> None:
+        self._settings, self._source, self._model, self._running = None, None, None, False
+
+    def _configured(self) -> Settings:
+        if self._settings is None:
+            raise OptionError("Call config, with a target_platform, before loading a model.")
+        return self._settings
+
+    def _built(self) -> Model:
+        if self._model is None:
+            raise OptionError("There is no model yet. Call build or load_rknn first.")
+        return self._model
+
+
+def _path(value: Any) -> Path:
+    try:
+        return Path(value)
+    except TypeError:
+        raise KnapperError(
+            f"Expected the path of a file, but got {type(value).__name__}."
+        ) from None

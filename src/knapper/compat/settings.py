@@ -1,0 +1,64 @@
+"""The arguments of RKNN.config, as Knapper's options."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from knapper.api import per_input
+from knapper.errors import OptionError, suggestion
+from knapper.targets import find_target
+
+_CHOICES = {
+    "quantized_dtype": ("w8a8", "asymmetric_quantized-8"),
+    "quantized_algorithm": (None, "normal"),
+    "quantized_method": ("channel", "layer"),
+}
+_HANDLED = {"mean_values", "std_values", "target_platform", "quant_img_RGB2BGR", *_CHOICES}
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str
+    means: list[list[float]]
+    stds: list[list[float]]
+    bgr: bool | list[bool]
+    effort: str
+    per_channel: bool
+
+
+def read_settings(config: Callable[..., Any], given: Mapping[str, Any]) -> Settings:
+    refuse_unhandled(config, given, _HANDLED)
+    for name, choices in _CHOICES.items():
+        if given[name] not in choices:
+            raise OptionError(
+                f"{name}={given[name]!r} is not supported. Use {' or '.join(map(repr, choices))}."
+            )
+    if not isinstance(given["target_platform"], str):
+        raise OptionError("target_platform must name one chip, as in target_platform='rk3588'.")
+    bgr = given["quant_img_RGB2BGR"]
+    return Settings(
+        target=find_target(given["target_platform"]).name,
+        means=per_input("mean", given["mean_values"]),
+        stds=per_input("std", given["std_values"]),
+        bgr=[bool(flag) for flag in bgr] if isinstance(bgr, list | tuple) else bool(bgr),
+        effort="fast" if given["quantized_algorithm"] == "normal" else "balanced",
+        per_channel=given["quantized_method"] == "channel",
+    )
+
+
+def refuse_unhandled(
+    method: Callable[..., Any], given: Mapping[str, Any], handled: set[str]
+) -> None:
+    """An argument that would have no effect may only have its default value."""
+    parameters = inspect.signature(method).parameters
+    for name, value in given.items():
+        if name in handled:
+            continue
+        if name not in parameters:
+            raise OptionError(
+                f"The argument '{name}' is not supported.{suggestion(name, parameters)}"
+            )
+        default = parameters[name].default
+        if value is not default and (default is None or value != default):
+            raise OptionError(f"{name}={value!r} is not supported. Leave it out.")

@@ -1,0 +1,129 @@
+"""Samples for calibration, read one at a time."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knapper.data.images import PICTURE_SUFFIXES, fit_picture
+from knapper.data.list_file import read_list
+from knapper.errors import DataError, shape_text
+from knapper.files import read_file
+from knapper.inputs import InputSpec
+from knapper.options import DatasetSource
+
+Sample = list[np.ndarray]  # raw values for each input, in the model's own layout
+Entry = Path | np.ndarray
+
+_SAMPLE_SUFFIXES = PICTURE_SUFFIXES | {".npy"}
+
+
+class Dataset:
+    def __init__(self, entries: Sequence[Sequence[Entry]], specs: Sequence[InputSpec]) -> None:
+        self._entries = entries
+        self.specs = specs
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __getitem__(self, index: int) -> Sample:
+        pairs = zip(self._entries[index], self.specs, strict=True)
+        return [read_entry(entry, spec) for entry, spec in pairs]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return (self[index] for index in range(len(self)))
+
+    def name_of(self, index: int) -> str:
+        first = self._entries[index][0]
+        return str(first) if isinstance(first, Path) else f"sample {index}"
+
+    def has_pictures(self, input_index: int) -> bool:
+        return any(_is_picture(sample[input_index]) for sample in self._entries)
+
+
+def open_dataset(source: DatasetSource, specs: Sequence[InputSpec]) -> Dataset:
+    entries: Sequence[Sequence[Entry]]
+    if not isinstance(source, str | os.PathLike):
+        name, entries = "", [_given_sample(sample, len(specs)) for sample in source]
+    elif (path := Path(source)).is_dir() or path.suffix.lower() in _SAMPLE_SUFFIXES:
+        name = f" {path}"
+        if len(specs) != 1:
+            raise DataError(
+                f"The model has {len(specs)} inputs, so the dataset {path} must be a list file "
+                "with one path per input on each line."
+            )
+        entries = [[file] for file in sample_files(path)] if path.is_dir() else [[path]]
+    else:
+        name, entries = f" {path}", read_list(path, len(specs))
+    if not entries:
+        raise DataError(f"The dataset{name} is empty. It needs at least one picture or .npy file.")
+    return Dataset(entries, specs)
+
+
+def sample_files(folder: Path) -> list[Path]:
+    """The pictures and arrays in and below a folder. Hidden files, like macOS's ._x.jpg, are not."""
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() in _SAMPLE_SUFFIXES
+        and not file.is_dir()
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    )
+
+
+def read_entry(entry: Entry, spec: InputSpec) -> np.ndarray:
+    if _is_picture(entry):
+        return fit_picture(entry, spec)
+    array = _read_array(entry) if isinstance(entry, Path) else entry
+    origin = str(entry) if isinstance(entry, Path) else "A sample"
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{origin} holds {array.dtype}, not numbers.")
+    if (1,) * (len(spec.shape) - array.ndim) + array.shape != spec.shape:
+        raise DataError(
+            f"{origin} has the shape {shape_text(array.shape)}, but the input '{spec.name}' is "
+            f"{shape_text(spec.shape)}. Arrays are neither resized nor transposed."
+        )
+    if not np.isfinite(array).all():
+        raise DataError(f"{origin} holds NaN or infinite values.")
+    return array.reshape(spec.shape)
+
+
+def synthetic_sample(specs: Sequence[InputSpec]) -> Sample:
+    """Smooth noise, closer to a photo than white noise is: pixels if a mean or std suggests them."""
+    generator = np.random.default_rng(0)
+    sample = []
+    for spec in specs:
+        values = generator.random(spec.shape)
+        for axis in range(values.ndim):
+            if axis != spec.channel_axis and values.shape[axis] >= 16:
+                values = sum((np.roll(values, shift, axis) for shift in range(1, 8)), values)
+        values = (values - values.min()) / np.ptp(values) if values.size > 1 else values
+        pixels = max(map(abs, spec.mean + spec.std)) > 8
+        sample.append(np.asarray(np.rint(values * 255) if pixels else values, np.float32))
+    return sample
+
+
+def _is_picture(entry: Entry) -> bool:
+    return isinstance(entry, Path) and entry.suffix.lower() != ".npy"
+
+
+def _read_array(path: Path) -> np.ndarray:
+    data = read_file(path, "array", DataError)
+    try:
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except Exception as failure:  # NumPy's header parser raises many kinds
+        raise DataError(f"{path} is not a readable .npy file: {failure}") from None
+
+
+def _given_sample(sample: Any, input_count: int) -> list[Entry]:
+    parts = sample if isinstance(sample, tuple | list) else [sample]
+    if len(parts) != input_count:
+        raise DataError(
+            f"A sample has {len(parts)} entries and the model has {input_count} input(s)."
+        )
+    return [
+        Path(part) if isinstance(part, str | os.PathLike) else np.asarray(part) for part in parts
+    ]

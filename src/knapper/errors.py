@@ -1,0 +1,33 @@
+"""A user's mistakes. A message names the file or layer, what was found and what to do."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class KnapperError(Exception):
+    """The base of every error that Knapper raises on purpose."""
+
+
+class OptionError(KnapperError):
+    """An option has a value that can't be used."""
+
+
+class ModelError(KnapperError):
+    """A source model or a .knap file is missing, damaged or beyond Knapper."""
+
+
+class DataError(KnapperError):
+    """A dataset, picture or array is missing or doesn't fit the model."""
+
+
+class OutputError(KnapperError):
+    """A result can't be written."""
+
+
+def shape_text(shape: Iterable[object]) -> str:
+    return "x".join(str(size) for size in shape) or "a scalar"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    near = difflib.get_close_matches(word, list(choices), n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""

@@ -1,0 +1,90 @@
+"""Reading and writing users' files."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from knapper.errors import DataError, KnapperError, OutputError
+
+PathLike = str | os.PathLike[str]
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_file(path: Path, what: str, error: type[KnapperError]) -> bytes:
+    """The bytes of a file that must hold something. `what` says what it was meant to be."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise error(f"The {what} {path} does not exist. Check the path.") from None
+    except OSError as failure:
+        raise error(f"Can't read the {what} {path}: {failure.strerror}.") from None
+    if not data:
+        raise error(f"The {what} {path} is empty.")
+    if data.startswith(b"version https://git-lfs"):
+        raise error(
+            f"{path} is a Git LFS pointer, not the {what} itself. "
+            "Run `git lfs pull` to fetch the real file."
+        )
+    return data
+
+
+def text_readings(path: Path, what: str) -> list[str]:
+    """A text file in each encoding that can decode it, likeliest first."""
+    data = read_file(path, what, DataError)
+    encodings = [name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)][:1]
+    if not encodings and b"\0" in data:
+        encodings = ["utf-16-le" if data.index(b"\0") % 2 else "utf-16-be"]
+    readings = []
+    for encoding in encodings or ["utf-8", "gb18030", "cp1252"]:
+        with suppress(UnicodeDecodeError):
+            readings.append(data.decode(encoding))
+    readings = [text for text in dict.fromkeys(readings) if "\0" not in text]
+    if not readings:
+        raise DataError(f"The {what} {path} is not a text file. Save it as UTF-8.")
+    return readings
+
+
+def check_writable(path: Path) -> None:
+    """Fails before the work, not after it."""
+    if path.is_dir():
+        raise OutputError(f"Can't write {path}: it is a folder. Name a file.")
+    if not path.absolute().parent.is_dir():
+        raise OutputError(f"Can't write {path}: the folder {path.parent} does not exist.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete."""
+    check_writable(path)
+    final = path.resolve()
+    draft = final.with_name(f".{final.name[:50]}.{os.urandom(4).hex()}.part")
+    try:
+        if final.exists() and not final.is_file():  # a pipe or device must not be replaced
+            with final.open("wb") as file:
+                yield file
+            return
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(final)
+    except OSError as failure:
+        raise OutputError(f"Can't write {path}: {failure.strerror}.") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_file(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)

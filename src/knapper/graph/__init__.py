@@ -1,0 +1,1 @@
+"""Helpers over onnx-ir, and ONNX Runtime as the float truth."""

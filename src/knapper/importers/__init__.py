@@ -1,0 +1,26 @@
+"""Reads a source model as one float graph with ONNX semantics and fixed input shapes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from knapper.importers.boundary import set_boundary
+from knapper.importers.normalization import input_specs
+from knapper.importers.onnx_file import read_onnx
+from knapper.importers.weights import check_weights
+from knapper.inputs import InputSpec
+from knapper.options import ImportOptions
+
+
+@dataclass
+class SourceModel:
+    model: ir.Model
+    inputs: list[InputSpec]
+
+
+def import_model(path: Path, options: ImportOptions) -> SourceModel:
+    model = read_onnx(path)
+    set_boundary(model, options.inputs, options.outputs)
+    check_weights(model, path)
+    return SourceModel(model, input_specs(model, options))

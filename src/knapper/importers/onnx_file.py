@@ -1,0 +1,131 @@
+"""Reads an ONNX file and its external data."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from onnx_ir.passes import common as passes
+
+from knapper.errors import ModelError
+from knapper.files import read_file
+from knapper.graph import values
+
+_OLDEST_OPSET = 7
+_OTHER_FORMATS = {
+    b"\x89KNAP": "is already a .knap file. Run it with `knapper run`",
+    b"RKNN": "is a compiled .rknn file, which can't be converted. Give the model it was made from",
+    b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint. Export the model to ONNX",
+}
+
+
+def read_onnx(path: Path) -> ir.Model:
+    proto = _parse(path)
+    for tensor in _tensors(proto.graph):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            _load_external(tensor, path)
+    try:
+        model = ir.from_proto(proto)
+        _tidy(model)
+    except Exception as failure:  # onnx-ir wraps whatever a malformed graph causes
+        while failure.__cause__ is not None:
+            failure = failure.__cause__  # type: ignore[assignment]
+        raise ModelError(f"{path} is a damaged ONNX model: {failure}") from None
+    _check_connected(model, path)
+    return model
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    data = read_file(path, "model", ModelError)
+    for magic, explanation in _OTHER_FORMATS.items():
+        if data.startswith(magic):
+            raise ModelError(f"{path} {explanation}.")
+    proto = onnx.ModelProto()
+    try:
+        proto.ParseFromString(data)
+    except DecodeError:
+        proto.Clear()
+    if not proto.graph.output or not proto.opset_import:
+        raise ModelError(
+            f"{path} is not a complete ONNX model: it is truncated, damaged or in another format. "
+            "Download or export it again."
+        )
+    for opset in proto.opset_import:
+        if opset.domain in ("", "ai.onnx") and opset.version < _OLDEST_OPSET:
+            raise ModelError(
+                f"{path} uses opset {opset.version}. Export it at {_OLDEST_OPSET} or later."
+            )
+    return proto
+
+
+def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    pending = [graph]
+    while pending:
+        graph = pending.pop()
+        yield from graph.initializer
+        for node in graph.node:
+            for attribute in node.attribute:
+                if attribute.HasField("t"):
+                    yield attribute.t
+                if attribute.HasField("g"):
+                    pending.append(attribute.g)
+
+
+def _load_external(tensor: onnx.TensorProto, model_path: Path) -> None:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = Path(entries.get("location", "").replace("\\", "/"))
+    path = model_path.parent / location
+    # A link beside the model may lead elsewhere, as in Hugging Face's cache; the model may not.
+    if location.is_absolute() or ".." in location.parts:
+        raise ModelError(
+            f"{model_path} keeps weights in {location}, outside its own folder. Move them into it."
+        )
+    if not path.is_file():
+        raise ModelError(
+            f"{model_path} keeps its weights in the external file {path}, which is missing. "
+            "Put that file beside the model."
+        )
+    try:
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if size < 1024:
+            read_file(path, "weights file", ModelError)  # names an empty file or an LFS pointer
+        if min(offset, length) < 0 or offset + length > size:
+            raise ModelError(
+                f"The weights file {path} is truncated: '{tensor.name}' lies past its end."
+            )
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+    except (OSError, ValueError) as failure:
+        raise ModelError(
+            f"Can't read '{tensor.name}' from the weights file {path}: {failure}"
+        ) from None
+    tensor.data_location = onnx.TensorProto.DEFAULT
+    del tensor.external_data[:]
+
+
+def _tidy(model: ir.Model) -> None:
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports[""] = model.opset_imports.pop("ai.onnx")
+    if model.functions:
+        passes.InlinePass()(model)
+    passes.RemoveInitializersFromInputsPass()(model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    graph = model.graph
+    graph.sort()
+    for name, value in graph.initializers.items():
+        if value.const_value is not None and value.const_value.dtype != ir.DataType.STRING:
+            # Decoded once, and the protobuf can go.
+            value.const_value = tensor = ir.Tensor(
+                value.const_value.numpy(), value.const_value.dtype, name=name
+            )
+            value.shape, value.type = ir.Shape(tensor.shape), ir.TensorType(tensor.dtype)
+
+
+def _check_connected(model: ir.Model, path: Path) -> None:
+    graph = model.graph
+    for value in [*graph.outputs, *(value for node in graph for value in values.operands(node))]:
+        if not (value.producer() or value.is_graph_input() or value.is_initializer()):
+            raise ModelError(f"{path} is a damaged ONNX model: nothing computes '{value.name}'.")

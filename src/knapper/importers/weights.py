@@ -1,0 +1,44 @@
+"""Refuses weights that training has ruined."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from knapper.errors import ModelError
+from knapper.graph import values
+
+# Elsewhere an infinity can be meant: as a bound, a mask or a padding.
+_NEED_FINITE = frozenset(
+    {
+        "Conv",
+        "ConvTranspose",
+        "Gemm",
+        "MatMul",
+        "BatchNormalization",
+        "LayerNormalization",
+        "InstanceNormalization",
+        "GroupNormalization",
+        "PRelu",
+        "Mul",
+        "LSTM",
+        "GRU",
+        "RNN",
+    }
+)
+
+
+def check_weights(model: ir.Model, path: Path) -> None:
+    for name, value in model.graph.initializers.items():
+        data = values.constant(value)
+        if data is None or data.dtype.kind != "f" or np.isfinite(data).all():
+            continue
+        has_nan = np.isnan(data).any()
+        for user in value.consumers():
+            if has_nan or user.op_type in _NEED_FINITE:
+                raise ModelError(
+                    f"{path}: the weights '{name}' of the layer "
+                    f"'{user.name or user.outputs[0].name}' hold "
+                    f"{'NaN' if has_nan else 'infinite'} values. Export the model from a sound "
+                    "checkpoint."
+                )

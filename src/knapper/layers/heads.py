@@ -1,0 +1,36 @@
+"""An output that is joined from parts, such as a detector's boxes and scores."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from knapper.layers.base import Layer, Tensor
+from knapper.layers.movement import Rearrangement
+
+
+class Head:
+    """The layers that only arrange values on their way to an output, and their sources."""
+
+    def __init__(self, output: Tensor, producers: Mapping[Tensor, Layer]) -> None:
+        self.output = output
+        self.parts: list[Tensor] = []
+        self.layers: list[Rearrangement] = []  # each after those that feed it
+        seen = set()
+        pending: list[Tensor | Rearrangement] = [output]
+        while pending:
+            item = pending.pop()
+            if not isinstance(item, Tensor):
+                self.layers.append(item)
+            elif item not in seen:
+                seen.add(item)
+                if isinstance(layer := producers.get(item), Rearrangement):
+                    pending += [layer, *reversed(layer.inputs)]
+                else:
+                    self.parts.append(item)
+
+    def labels(self) -> np.ndarray:
+        """For each element of the output, the index of its part."""
+        arrays = {part: np.full(part.shape, i, np.int32) for i, part in enumerate(self.parts)}
+        for layer in self.layers:
+            arrays[layer.output] = layer.arrange([arrays[tensor] for tensor in layer.inputs])
+        return arrays[self.output]

@@ -1,0 +1,59 @@
+"""A whole model as device layers, in running order."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from knapper.inputs import InputSpec
+from knapper.layers.base import Layer, Tensor
+
+
+@dataclass
+class Input:
+    spec: InputSpec
+    tensor: Tensor
+
+
+@dataclass
+class Output:
+    name: str
+    tensor: Tensor
+
+
+@dataclass
+class Program:
+    target: str
+    inputs: list[Input]
+    outputs: list[Output]
+    layers: list[Layer]
+    arena_size: int = 0
+
+    def tensors(self) -> list[Tensor]:
+        found = [port.tensor for port in self.inputs]
+        for layer in self.layers:
+            found += layer.inputs + layer.outputs
+        return list(dict.fromkeys(found))
+
+    def producers(self) -> dict[Tensor, Layer]:
+        return {tensor: layer for layer in self.layers for tensor in layer.outputs}
+
+    def consumers(self) -> defaultdict[Tensor, list[Layer | Output]]:
+        """An entry per use. Being an output of the model is a use."""
+        found: defaultdict[Tensor, list[Layer | Output]] = defaultdict(list)
+        for layer in self.layers:
+            for tensor in layer.inputs:
+                found[tensor].append(layer)
+        for port in self.outputs:
+            found[port.tensor].append(port)
+        return found
+
+    def verify(self) -> None:
+        """Every tensor is written once, before it is read."""
+        ready = {port.tensor for port in self.inputs}
+        for layer in self.layers:
+            for tensor in layer.inputs:
+                assert tensor in ready or tensor.data is not None, (
+                    f"{tensor.name} is read too early"
+                )
+            assert ready.isdisjoint(layer.outputs), f"{layer.name} writes a tensor again"
+            ready.update(layer.outputs)
+        assert all(port.tensor in ready for port in self.outputs), "an output is never written"

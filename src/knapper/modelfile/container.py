@@ -1,0 +1,85 @@
+"""Records of named fields, behind a header with a checksum."""
+
+import struct
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+MAGIC = b"\x89KNAP\r\n\x1a"
+VERSION = 1
+
+_HEADER = struct.Struct("<8sIIQII32x")  # magic, version, checksum, size, records, fields
+_RECORD = struct.Struct("<16sII")  # kind, first field, fields
+_FIELD = struct.Struct("<20sIQQ")  # name, type, offset, count
+_INTS, _FLOATS, _TEXT, _BYTES = range(4)
+_ALIGNMENTS = {_INTS: 8, _FLOATS: 4, _TEXT: 1, _BYTES: 64}
+_NUMBER_TYPES = {_INTS: "<i8", _FLOATS: "<f4"}
+
+
+@dataclass
+class Record:
+    """A field is text, a memoryview of bytes, or numbers, which come back as a 1-D array."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
+def write_records(records: list[Record]) -> bytes:
+    field_count = sum(len(record.fields) for record in records)
+    position = _HEADER.size + _RECORD.size * len(records) + _FIELD.size * field_count
+    entries: list[bytes] = []
+    fields: list[bytes] = []
+    payloads: list[bytes | memoryview] = []
+    for record in records:
+        entries.append(_RECORD.pack(record.kind.encode(), len(fields), len(record.fields)))
+        for name, value in record.fields.items():
+            assert len(name) <= 20, name
+            kind, count, payload = _encoded(value)
+            gap = -position % _ALIGNMENTS[kind]
+            fields.append(_FIELD.pack(name.encode(), kind, position + gap, count))
+            payloads += [bytes(gap), payload]
+            position += gap + len(payload)
+    body = [*entries, *fields, *payloads]
+    header = _HEADER.pack(MAGIC, VERSION, 0, position, len(records), field_count)
+    checksum = zlib.crc32(header[:12] + header[16:])
+    for piece in body:
+        checksum = zlib.crc32(piece, checksum)
+    return b"".join(
+        [_HEADER.pack(MAGIC, VERSION, checksum, position, len(records), field_count), *body]
+    )
+
+
+def _encoded(value: Any) -> tuple[int, int, bytes | memoryview]:
+    if isinstance(value, str):
+        text = value.encode(errors="replace")
+        return _TEXT, len(text), text
+    if isinstance(value, memoryview):
+        return _BYTES, value.nbytes, value.cast("B")
+    numbers = np.asarray(value)
+    kind = _FLOATS if numbers.dtype.kind == "f" and numbers.size else _INTS
+    return kind, numbers.size, numbers.astype(_NUMBER_TYPES[kind]).tobytes()
+
+
+def read_records(data: bytes) -> list[Record]:
+    """For a file that the native runtime has accepted, and so checked."""
+    *_, record_count, _ = _HEADER.unpack_from(data)
+    table = _HEADER.size + _RECORD.size * record_count
+    records = []
+    for kind, first, count in _RECORD.iter_unpack(data[_HEADER.size : table]):
+        rows = data[table + first * _FIELD.size : table + (first + count) * _FIELD.size]
+        fields = {_text(name): _decoded(data, *place) for name, *place in _FIELD.iter_unpack(rows)}
+        records.append(Record(_text(kind), fields))
+    return records
+
+
+def _text(data: bytes) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")
+
+
+def _decoded(data: bytes, kind: int, offset: int, count: int) -> Any:
+    if kind in _NUMBER_TYPES:
+        return np.frombuffer(data, _NUMBER_TYPES[kind], count, offset)
+    payload = memoryview(data)[offset : offset + count]
+    return payload if kind == _BYTES else _text(bytes(payload))

@@ -1,0 +1,152 @@
+"""A program as records, and back."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from knapper.errors import ModelError
+from knapper.inputs import InputSpec
+from knapper.layers import LAYER_TYPES, Activation, Input, Layer, Output, Program, Tensor
+from knapper.layers.base import ints
+from knapper.modelfile.container import Record, read_records, write_records
+
+ARITHMETIC = "float32-multiply-nearest-even"
+
+_COMMON_FIELDS = {field.name for field in dataclasses.fields(Layer)}
+
+
+def _attributes(kind: type[Layer]) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(kind) if field.name not in _COMMON_FIELDS]
+
+
+def encode(program: Program) -> bytes:
+    index = {tensor: position for position, tensor in enumerate(program.tensors())}
+    model = {"target": program.target, "arithmetic": ARITHMETIC, "arena_size": program.arena_size}
+    return write_records(
+        [
+            Record("model", model),
+            *map(_tensor_record, index),
+            *(_input_record(port, index[port.tensor]) for port in program.inputs),
+            *(
+                Record("output", {"name": port.name, "tensor": index[port.tensor]})
+                for port in program.outputs
+            ),
+            *(_layer_record(layer, index) for layer in program.layers),
+        ]
+    )
+
+
+def _tensor_record(tensor: Tensor) -> Record:
+    fields: dict[str, Any] = {"name": tensor.name, "type": tensor.dtype, "shape": tensor.shape}
+    if tensor.scale is not None:
+        fields |= {"scale": tensor.scale, "zero_point": tensor.zero_point}
+    if tensor.data is not None:
+        fields["data"] = np.ascontiguousarray(tensor.data).reshape(-1).view(np.uint8).data
+    else:
+        fields |= {"offset": tensor.offset, "strides": tensor.strides}
+    return Record("tensor", fields)
+
+
+def _input_record(port: Input, tensor: int) -> Record:
+    spec = port.spec
+    axis = -1 if spec.channel_axis is None else spec.channel_axis
+    return Record(
+        "input",
+        {
+            "name": spec.name,
+            "tensor": tensor,
+            "channel_axis": axis,
+            "bgr": spec.bgr,
+            "mean": spec.mean,
+            "std": spec.std,
+        },
+    )
+
+
+def _layer_record(layer: Layer, index: dict[Tensor, int]) -> Record:
+    fields: dict[str, Any] = {
+        "name": layer.name,
+        "op": layer.op,
+        "device": layer.device,
+        "inputs": [index[tensor] for tensor in layer.inputs],
+        "outputs": [index[tensor] for tensor in layer.outputs],
+    }
+    if activation := layer.activation:
+        fields |= {
+            "activation": activation.function,
+            "alpha": float(activation.alpha),
+            "beta": float(activation.beta),
+        }
+    fields |= {field.name: getattr(layer, field.name) for field in _attributes(type(layer))}
+    return Record("layer", fields)
+
+
+def read_program(data: bytes, origin: str) -> Program:
+    """As `decode`, for a file from outside: the runtime checks only the fields that it runs."""
+    try:
+        return decode(data)
+    except (KeyError, IndexError, TypeError, ValueError) as failure:
+        raise ModelError(f"Can't read {origin}: a table is damaged ({failure!r}).") from None
+
+
+def decode(data: bytes) -> Program:
+    model, *records = read_records(data)
+    program = Program(model.fields["target"], [], [], [], model.fields["arena_size"].item())
+    tensors: list[Tensor] = []
+    for record in records:
+        fields = record.fields
+        if record.kind == "tensor":
+            tensors.append(_tensor(fields))
+        elif record.kind == "input":
+            program.inputs.append(_input(fields, tensors[fields["tensor"].item()]))
+        elif record.kind == "output":
+            program.outputs.append(Output(fields["name"], tensors[fields["tensor"].item()]))
+        elif record.kind == "layer":
+            program.layers.append(_layer(fields, tensors))
+    return program
+
+
+def _tensor(fields: dict[str, Any]) -> Tensor:
+    tensor = Tensor(fields["name"], ints(fields["shape"]), fields["type"])
+    tensor.scale, tensor.zero_point = fields.get("scale"), fields.get("zero_point")
+    if "data" in fields:
+        tensor.data = np.frombuffer(fields["data"], tensor.dtype).reshape(tensor.shape)
+    else:
+        tensor.offset, tensor.strides = fields["offset"].item(), ints(fields["strides"])
+    return tensor
+
+
+def _input(fields: dict[str, Any], tensor: Tensor) -> Input:
+    axis = fields["channel_axis"].item()
+    mean, std = tuple(fields["mean"].tolist()), tuple(fields["std"].tolist())
+    spec = InputSpec(
+        fields["name"],
+        tensor.shape,
+        None if axis < 0 else axis,
+        mean,
+        std,
+        bool(fields["bgr"].item()),
+    )
+    return Input(spec, tensor)
+
+
+def _layer(fields: dict[str, Any], tensors: list[Tensor]) -> Layer:
+    kind = LAYER_TYPES[fields["op"]]
+    activation = None
+    if "activation" in fields:
+        activation = Activation(fields["activation"], fields["alpha"].item(), fields["beta"].item())
+    return kind(
+        name=fields["name"],
+        device=fields["device"],
+        inputs=[tensors[index] for index in fields["inputs"]],
+        outputs=[tensors[index] for index in fields["outputs"]],
+        activation=activation,
+        **{field.name: _attribute(fields[field.name], field.type) for field in _attributes(kind)},
+    )
+
+
+def _attribute(value: Any, declared: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    return declared(value.item()) if declared in (bool, int, float) else tuple(value.tolist())

@@ -1,0 +1,50 @@
+"""What a user asks of a conversion, in one form for all front ends."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from knapper.errors import OptionError
+from knapper.files import PathLike
+
+EFFORTS = ("fast", "balanced")
+IO_TYPES = ("auto", "int8", "float16")
+
+DatasetSource = PathLike | Sequence[Any]
+
+
+@dataclass(frozen=True)
+class InputRequest:
+    """A shape for an input, or a tensor at which to cut. Without a name: the next input."""
+
+    name: str | None = None
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class ImportOptions:
+    inputs: Sequence[InputRequest] = ()
+    outputs: Sequence[str] = ()
+    # One entry per input, from the first on.
+    means: Sequence[Sequence[float]] = ()
+    stds: Sequence[Sequence[float]] = ()
+    bgr: bool | Sequence[bool] = False  # one flag is about every picture input
+    drop_surplus: bool = False  # of means and stds, as the vendor does
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    target: str
+    dataset: DatasetSource | None = None
+    effort: str = "balanced"
+    io: str = "auto"
+    per_channel: bool = True
+
+    def __post_init__(self) -> None:
+        for name, choices in (("effort", EFFORTS), ("io", IO_TYPES)):
+            if getattr(self, name) not in choices:
+                raise OptionError(
+                    f"{name} is {getattr(self, name)!r}. Use one of: {', '.join(choices)}."
+                )
+        if self.io == "int8" and self.dataset is None:
+            raise OptionError("int8 inputs and outputs need calibration. Give a dataset.")

@@ -1,0 +1,59 @@
+"""Scales for activations. Tensors that hold the same values share one, so nothing rounds twice."""
+
+from collections import defaultdict
+
+from knapper.layers import Layer, Output, Program, Tensor
+from knapper.layers.heads import Head
+from knapper.layers.movement import Concat
+from knapper.layers.reduction import Softmax
+from knapper.quantize.grid import grid_for
+from knapper.quantize.statistics import Range, Ranges
+
+
+def assign_scales(program: Program, ranges: Ranges) -> None:
+    leader = _leaders(program)
+    wanted = dict(ranges)
+    for tensor in _output_probabilities(program):
+        wanted[tensor] |= Range(0, 1)  # calibration may never have seen a confident answer
+    spans: defaultdict[Tensor, Range] = defaultdict(Range)
+    for tensor, first in leader.items():
+        spans[first] |= wanted[tensor]
+    for tensor, first in leader.items():
+        tensor.scale, tensor.zero_point = grid_for(spans[first].low, spans[first].high)
+
+
+def _leaders(program: Program) -> dict[Tensor, Tensor]:
+    """For each int8 activation, one tensor that stands for all those on its grid."""
+    leader = {port.tensor: port.tensor for port in program.inputs if port.tensor.dtype == "int8"}
+    fixed = set(leader)  # pixels keep their own grid
+    for layer in program.layers:
+        if layer.dtype == "int8":
+            source = layer.inputs[0]
+            leader[layer.output] = (
+                leader.get(source, layer.output) if layer.shares_scale else layer.output
+            )
+
+    exits: defaultdict[Tensor, set[Tensor | None]] = defaultdict(set)
+    for tensor, users in program.consumers().items():
+        for user in users if tensor in leader else ():
+            if isinstance(user, Output) or not user.shares_scale:
+                exits[leader[tensor]].add(user.output if isinstance(user, Concat) else None)
+
+    # Values that only end up in one concatenation are rounded to its grid from the start.
+    joined: dict[Tensor, Tensor] = {}
+    for first in reversed(leader):
+        if len(exits[first]) == 1 and (whole := next(iter(exits[first]))) and first not in fixed:
+            joined[first] = joined.get(whole, whole)
+    return {tensor: joined.get(first, first) for tensor, first in leader.items()}
+
+
+def _output_probabilities(program: Program) -> list[Tensor]:
+    producers = program.producers()
+    parts = [part for port in program.outputs for part in Head(port.tensor, producers).parts]
+    return [part for part in parts if part in producers and _gives_probabilities(producers[part])]
+
+
+def _gives_probabilities(layer: Layer) -> bool:
+    if isinstance(layer, Softmax):
+        return not layer.log
+    return layer.activation is not None and layer.activation.function == "sigmoid"

@@ -1,0 +1,125 @@
+"""Recognises activations that exporters spell out."""
+
+import math
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from knapper.graph.values import attribute, operand, optional_operand, private_producer, scalar
+from knapper.rewrite.engine import Maker, rule
+
+
+def near(value: float | None, expected: float) -> bool:
+    """Allows for the digits that exporters drop from constants such as 1/6."""
+    return value is not None and math.isclose(value, expected, rel_tol=2e-5)
+
+
+def both_orders(node: ir.Node) -> Iterator[tuple[ir.Value, ir.Value]]:
+    yield operand(node, 0), operand(node, 1)
+    yield operand(node, 1), operand(node, 0)
+
+
+def without_constant(value: ir.Value | None, op_type: str, expected: float) -> ir.Value | None:
+    """x, if `value` is x + expected or x * expected and has no other use."""
+    node = private_producer(value, op_type)
+    if node is None:
+        return None
+    unbroadcast = ((x, c) for x, c in both_orders(node) if x.shape == node.outputs[0].shape)
+    return next((x for x, c in unbroadcast if near(scalar(c), expected)), None)
+
+
+def factors(node: ir.Node, depth: int = 3) -> tuple[list[ir.Value], float]:
+    """The tensors and the constant that a small tree of products multiplies."""
+    tensors: list[ir.Value] = []
+    number = 1.0
+    for value in (operand(node, 0), operand(node, 1)):
+        if (known := scalar(value)) is not None:
+            number *= known
+        elif depth > 1 and (inner := private_producer(value, "Mul")):
+            inner_tensors, inner_number = factors(inner, depth - 1)
+            tensors, number = tensors + inner_tensors, number * inner_number
+        else:
+            tensors.append(value)
+    return tensors, number
+
+
+def _relu6_of_shifted(value: ir.Value) -> ir.Value | None:
+    """x, if `value` is Clip(x + 3, 0, 6)."""
+    clip = private_producer(value, "Clip")
+    if clip is None or (scalar(optional_operand(clip, 1)), scalar(optional_operand(clip, 2))) != (
+        0,
+        6,
+    ):
+        return None
+    return without_constant(operand(clip, 0), "Add", 3)
+
+
+def _gated(node: ir.Node, number: float) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """Candidates for x and the gate, if the node is x * gate * number."""
+    tensors, found = factors(node)
+    if (
+        len(tensors) == 2
+        and near(found, number)
+        and tensors[0].shape == tensors[1].shape == node.outputs[0].shape
+    ):
+        yield tensors[0], tensors[1]
+        yield tensors[1], tensors[0]
+
+
+@rule("Mul")
+def fuse_hard_swish(node: ir.Node, make: Maker) -> ir.Value | None:
+    """x * Clip(x + 3, 0, 6) / 6, or x * HardSigmoid(x) -> HardSwish(x)."""
+    for x, gate in _gated(node, 1 / 6):
+        if _relu6_of_shifted(gate) is x:
+            return make("HardSwish", x)
+    for x, gate in _gated(node, 1):
+        hard = private_producer(gate, "HardSigmoid")
+        if (
+            hard
+            and operand(hard, 0) is x
+            and near(attribute(hard, "alpha"), 1 / 6)
+            and attribute(hard, "beta", 0.5) == 0.5
+        ):
+            return make("HardSwish", x)
+    return None
+
+
+@rule("Mul")
+def fuse_hard_sigmoid(node: ir.Node, make: Maker) -> ir.Value | None:
+    """Clip(x + 3, 0, 6) / 6 -> HardSigmoid(x)."""
+    for gate, factor in both_orders(node):
+        if (
+            near(scalar(factor), 1 / 6)
+            and (x := _relu6_of_shifted(gate))
+            and x.shape == node.outputs[0].shape
+        ):
+            return make("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+    return None
+
+
+@rule("Mul")
+def fuse_mish(node: ir.Node, make: Maker) -> ir.Value | None:
+    """x * Tanh(Softplus(x)) -> Mish(x)."""
+    for x, gate in both_orders(node):
+        tanh = private_producer(gate, "Tanh")
+        softplus = tanh and private_producer(operand(tanh, 0), "Softplus")
+        if softplus and operand(softplus, 0) is x:
+            return make("Mish", x)
+    return None
+
+
+@rule("Mul")
+def fuse_gelu(node: ir.Node, make: Maker) -> ir.Value | None:
+    """x * (1 + Erf(x / sqrt 2)) / 2 -> Gelu(x)."""
+    for x, gate in _gated(node, 0.5):
+        erf = private_producer(without_constant(gate, "Add", 1), "Erf")
+        if erf and without_constant(operand(erf, 0), "Mul", math.sqrt(0.5)) is x:
+            return make("Gelu", x)
+    return None
+
+
+@rule("PRelu")
+def single_slope_as_leaky_relu(node: ir.Node, make: Maker) -> ir.Value | None:
+    """PRelu(x, one slope) -> LeakyRelu(x), which a convolution can absorb."""
+    slope = scalar(operand(node, 1))
+    return None if slope is None else make("LeakyRelu", operand(node, 0), alpha=slope)

@@ -1,0 +1,142 @@
+"""One loaded model in the native library."""
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from knapper.errors import DataError, KnapperError, ModelError, OptionError, shape_text
+from knapper.inputs import InputSpec
+from knapper.runtime import library as native
+
+_TYPE_CODES = {np.dtype(name): code for code, name in enumerate(native.ELEMENT_TYPES)}
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or output. Stored as `dtype`, its real value is (stored - zero_point) * scale."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    scale: float
+    zero_point: int
+
+
+def _described(info: native.TensorInfo) -> TensorInfo:
+    name, shape = info.name.decode(errors="replace"), tuple(info.shape[: info.rank])
+    return TensorInfo(name, shape, native.ELEMENT_TYPES[info.type], info.scale, info.zero_point)
+
+
+class Engine:
+    def __init__(
+        self, data: bytes, origin: str, threads: int | None = None, isa: str | None = None
+    ) -> None:
+        if threads is not None and not (isinstance(threads, int) and 0 < threads < 2**31):
+            raise OptionError(f"threads is {threads!r}. Use a whole number from 1 up.")
+        self._library = library = native.library()
+        self._handle = handle = ctypes.c_void_p()
+        options = native.Options(ctypes.sizeof(native.Options), threads or 0, isa and isa.encode())
+        status = library.knapper_load_memory(data, len(data), options, ctypes.byref(handle))
+        if status:
+            error = OptionError if status == native.ERROR_ARGUMENT else ModelError
+            raise error(f"Can't load {origin}: {native.last_error()}.")
+        # At exit a daemon thread may still be running the model.
+        weakref.finalize(self, library.knapper_free, handle).atexit = False
+        self._lock = threading.Lock()
+
+        inputs = [
+            library.knapper_input(handle, i)[0] for i in range(library.knapper_input_count(handle))
+        ]
+        self.inputs = tuple(map(_described, inputs))
+        self.outputs = tuple(
+            _described(library.knapper_output(handle, i)[0])
+            for i in range(library.knapper_output_count(handle))
+        )
+        self.specs = [
+            InputSpec(
+                info.name,
+                info.shape,
+                None if raw.channel_axis < 0 else raw.channel_axis,
+                bgr=bool(raw.bgr),
+            )
+            for info, raw in zip(self.inputs, inputs, strict=True)
+        ]
+
+    @property
+    def isa(self) -> str:
+        return self._library.knapper_internal_isa(self._handle).decode()
+
+    def run(
+        self, arrays: Sequence[np.ndarray], normalized: Sequence[bool] = ()
+    ) -> list[np.ndarray]:
+        if len(arrays) != len(self.inputs):
+            names = ", ".join(info.name for info in self.inputs)
+            raise DataError(
+                f"The model takes {len(self.inputs)} input(s) ({names}), but got {len(arrays)}. "
+                "Pass one array per input."
+            )
+        with self._lock:
+            for index, array in enumerate(arrays):
+                self._set_input(index, array, index < len(normalized) and normalized[index])
+            self._check(self._library.knapper_run(self._handle))
+            return [self._output(index) for index in range(len(self.outputs))]
+
+    def time_layers(self) -> np.ndarray:
+        """Seconds per layer of one more run on the last inputs."""
+        seconds = np.zeros(self._library.knapper_internal_layer_count(self._handle))
+        with self._lock:
+            self._check(
+                self._library.knapper_internal_time_layers(self._handle, seconds.ctypes.data)
+            )
+        return seconds
+
+    def _set_input(self, index: int, array: np.ndarray, normalized: bool) -> None:
+        array = _checked(array, self.inputs[index])
+        flags = native.NORMALIZED if normalized else 0
+        axis = self.specs[index].channel_axis
+        if not array.flags.c_contiguous:
+            interleaved = array if axis is None else np.moveaxis(array, axis, -1)
+            if interleaved.flags.c_contiguous:
+                array, flags = interleaved, flags | native.CHANNELS_LAST
+            else:
+                array = np.ascontiguousarray(array)
+        code = _TYPE_CODES[array.dtype]
+        self._check(
+            self._library.knapper_set_input(
+                self._handle, index, array.ctypes.data, array.nbytes, code, flags
+            )
+        )
+
+    def _output(self, index: int) -> np.ndarray:
+        array = np.empty(self.outputs[index].shape, np.float32)
+        code = _TYPE_CODES[array.dtype]
+        self._check(
+            self._library.knapper_get_output(
+                self._handle, index, array.ctypes.data, array.nbytes, code
+            )
+        )
+        return array
+
+    @staticmethod
+    def _check(status: int) -> None:
+        if status:
+            raise KnapperError(f"The model failed to run: {native.last_error()}.")
+
+
+def _checked(array: np.ndarray, info: TensorInfo) -> np.ndarray:
+    if array.shape != info.shape:
+        raise DataError(
+            f"The input '{info.name}' has the shape {shape_text(info.shape)}, but got "
+            f"{shape_text(array.shape)}. Arrays are neither resized nor transposed."
+        )
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"The input '{info.name}' takes numbers, but got {array.dtype}.")
+    if array.dtype not in _TYPE_CODES:
+        array = array.astype(np.float32)
+    if info.dtype == "int8" and array.dtype.kind == "f" and np.isnan(array.min()):
+        raise DataError(f"The input '{info.name}' holds NaN, which int8 can't represent.")
+    return array

@@ -1,0 +1,69 @@
+"""knapper.h, declared for ctypes."""
+
+import ctypes
+import functools
+from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint32, c_void_p
+from pathlib import Path
+from typing import Any
+
+from knapper.errors import KnapperError
+
+ELEMENT_TYPES = ("float32", "float16", "int8", "uint8")
+CHANNELS_LAST, NORMALIZED = 1, 2
+ERROR_ARGUMENT = -1
+
+
+class Options(ctypes.Structure):
+    _fields_ = (("struct_size", c_uint32), ("threads", c_int32), ("isa", c_char_p))
+
+
+class TensorInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("shape", POINTER(c_int64)),
+        ("rank", c_int32),
+        ("type", c_int32),
+        ("scale", c_float),
+        ("zero_point", c_int32),
+        ("channel_axis", c_int32),
+        ("bgr", c_int32),
+    )
+
+
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "load_memory": (c_int32, c_char_p, c_size_t, POINTER(Options), POINTER(c_void_p)),
+    "free": (None, c_void_p),
+    "input_count": (c_int32, c_void_p),
+    "output_count": (c_int32, c_void_p),
+    "input": (POINTER(TensorInfo), c_void_p, c_int32),
+    "output": (POINTER(TensorInfo), c_void_p, c_int32),
+    "set_input": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_int32, c_uint32),
+    "run": (c_int32, c_void_p),
+    "get_output": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_int32),
+    "last_error": (c_char_p,),
+    "internal_layer_count": (c_int64, c_void_p),
+    "internal_time_layers": (c_int32, c_void_p, c_void_p),
+    "internal_isa": (c_char_p, c_void_p),
+}
+
+
+def library_path() -> Path:
+    """In an editable install the package spans two folders, and only one holds the library."""
+    for folder in __import__("knapper").__path__:
+        for suffix in ("so", "dylib", "dll"):
+            if (path := Path(folder, "lib", f"libknapper.{suffix}")).exists():
+                return path
+    raise KnapperError("Knapper's native library is not built. Install it with `pip install .`.")
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(library_path()))
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(loaded, f"knapper_{name}")
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+def last_error() -> str:
+    return library().knapper_last_error().decode(errors="replace")

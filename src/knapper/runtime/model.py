@@ -1,0 +1,57 @@
+"""The model that `convert` and `load` return."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from knapper.errors import DataError
+from knapper.files import PathLike, write_file
+from knapper.runtime.engine import Engine, TensorInfo
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class Model:
+    """A converted model, simulated on this CPU. Get one from `convert` or `load`.
+
+    Threads may share it; their runs take turns.
+    """
+
+    def __init__(self, data: bytes, *, origin: str, threads: int | None = None) -> None:
+        self._data = data
+        self._engine = Engine(data, origin, threads)
+
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return self._engine.inputs
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return self._engine.outputs
+
+    def run(self, *arrays: ArrayLike) -> list[np.ndarray]:
+        """Runs on one array of raw values per input, in the source model's layout and colour order.
+
+        Returns real values, in the source model's order, shapes and layout.
+        """
+        return self._engine.run([np.asarray(array) for array in arrays])
+
+    def run_image(self, image: PathLike | ArrayLike) -> list[np.ndarray]:
+        """Runs on a picture file or an RGB height x width x 3 array, fitted to the input."""
+        from knapper.data.images import fit_picture  # OpenCV is slow to import
+
+        if len(self.inputs) != 1:
+            raise DataError(
+                f"The model has {len(self.inputs)} inputs. Use run(), with an array for each."
+            )
+        picture = Path(image) if isinstance(image, str | os.PathLike) else np.asarray(image)
+        return self.run(fit_picture(picture, self._engine.specs[0]))
+
+    def save(self, path: PathLike) -> None:
+        """Writes the .knap file. If that fails, a file already at `path` stays whole."""
+        write_file(Path(path), self._data)
