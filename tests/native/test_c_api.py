@@ -1,0 +1,40 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import knapper
+from knapper.runtime.library import library_path
+from tests.native import programs
+
+
+def compiled(source, folder):
+    include = programs.ROOT / "native" / "include"
+    return programs.compile_c(source, include, library_path().parent, folder)
+
+
+def tiny_knap(folder, dataset):
+    source = programs.write_tiny_model(folder / "tiny.onnx")
+    model = knapper.convert(source, dataset=dataset, mean=(120, 110, 100), std=(60, 50, 40))
+    model.save(folder / "tiny.knap")
+    return folder / "tiny.knap"
+
+
+@pytest.mark.parametrize("dataset", [[programs.PLANAR_PIXELS], None], ids=["int8", "float16"])
+def test_c_gives_the_same_bits_as_python(tmp_path, dataset):
+    model = tiny_knap(tmp_path, dataset)
+    expected = knapper.load(model).run(programs.PLANAR_PIXELS)
+    assert all(output.any() for output in expected)
+    found = programs.run_example(compiled(programs.EXAMPLE, tmp_path), model, tmp_path)
+    assert found == b"".join(output.tobytes() for output in expected)
+
+
+def test_misuse_returns_the_documented_codes(tmp_path):
+    model = tiny_knap(tmp_path, [programs.PLANAR_PIXELS])
+    data = bytearray(model.read_bytes())
+    data[len(data) // 2] ^= 1
+    (tmp_path / "damaged.knap").write_bytes(data)
+    program = compiled(Path(__file__).with_name("error_codes.c"), tmp_path)
+    arguments = [model, tmp_path / "damaged.knap", tmp_path / "absent.knap"]
+    result = subprocess.run([program, *arguments], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")

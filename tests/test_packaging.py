@@ -1,0 +1,108 @@
+"""Knapper as others install it. Each test compiles the native library once."""
+
+import email
+import os
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import knapper
+from tests.native import programs
+
+STRAY_LIBRARY = "src/knapper/lib/libstray.so"
+
+
+def run(*command, cwd):
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name != "PYTHONPATH" and not name.startswith("GIT_")
+    }
+    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the working tree, with a leftover library that must not be shipped."""
+    copy = tmp_path / "source"
+    for name in ("native", "src"):
+        shutil.copytree(programs.ROOT / name, copy / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(programs.ROOT / name, copy)
+    (copy / STRAY_LIBRARY).parent.mkdir(exist_ok=True)
+    (copy / STRAY_LIBRARY).write_text("stale")
+    return copy
+
+
+def install(requirement, folder):
+    """Into a new environment that borrows this one's dependencies. Returns its site-packages."""
+    prefix = folder / "venv"
+    venv.create(prefix, symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": prefix}))
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    pip = (prefix / "bin" / "python", "-m", "pip", "install", "--ignore-installed")
+    run(*pip, "--no-deps", "--no-index", "--no-build-isolation", requirement, cwd=folder)
+    return packages
+
+
+def check_contents(packages):
+    package = packages / "knapper"
+    assert [path.stem for path in (package / "lib").iterdir()] == ["libknapper"]
+    assert (package / "py.typed").exists()
+    (info,) = packages.glob("knapper-*.dist-info")
+    metadata = email.message_from_bytes((info / "METADATA").read_bytes())
+    assert metadata["License-Expression"] == "Apache-2.0"
+    assert "Not affiliated with Rockchip" in metadata["Summary"]
+    assert "Apache License" in (info / "licenses" / "LICENSE").read_text()
+
+
+def check_running(packages, folder):
+    python, command = (folder / "venv" / "bin" / name for name in ("python", "knapper"))
+    where = "from knapper.runtime.library import library_path; print(library_path())"
+    assert Path(run(python, "-c", where, cwd=folder).strip()).is_relative_to(packages)
+
+    model = programs.write_tiny_model(folder / "tiny.onnx")
+    np.save(folder / "x.npy", programs.PLANAR_PIXELS)
+    run(command, "convert", model, "--dataset", "x.npy", cwd=folder)
+    run(command, "run", "tiny.knap", "x.npy", "-o", "y.npz", cwd=folder)
+    outputs = knapper.load(folder / "tiny.knap").run(programs.PLANAR_PIXELS)
+    expected = b"".join(output.tobytes() for output in outputs)
+    with np.load(folder / "y.npz") as found:
+        assert found["features"].tobytes() + found["pooled"].tobytes() == expected
+
+    package = packages / "knapper"
+    example = programs.compile_c(programs.EXAMPLE, package / "include", package / "lib", folder)
+    assert programs.run_example(example, folder / "tiny.knap", folder) == expected
+
+
+def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(source, tmp_path):
+    dist = tmp_path / "dist"
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", dist, cwd=source)
+    shutil.rmtree(source)
+    (sdist,), (wheel,) = dist.glob("*.tar.gz"), dist.glob("*-py3-none-*.whl")
+    with tarfile.open(sdist) as archive:
+        assert not [name for name in archive.getnames() if "/src/knapper/lib" in name]
+    packages = install(wheel, tmp_path)
+    check_contents(packages)
+    check_running(packages, tmp_path)
+
+
+def test_an_install_from_a_git_url_runs_outside_the_checkout(source, tmp_path):
+    git = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.com")
+    run(*git, "init", cwd=source)
+    run(*git, "add", ".", cwd=source)
+    run(*git, "commit", "--no-gpg-sign", "--message", "Test", cwd=source)
+    packages = install(f"git+{source.as_uri()}", tmp_path)
+    shutil.rmtree(source)
+    check_contents(packages)
+    check_running(packages, tmp_path)
