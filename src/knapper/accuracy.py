@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knapper.data.dataset import Dataset, Sample, synthetic_sample
+from knapper.errors import ModelError, shape_text
 from knapper.graph.reference import FloatSession
 from knapper.importers import SourceModel
 from knapper.layers import Program
@@ -79,11 +80,17 @@ def run_original(source: SourceModel, dataset: Dataset | None) -> Reference:
     else:
         picks = np.linspace(0, len(dataset) - 1, min(SAMPLE_COUNT, len(dataset)))
         samples = [dataset[int(index)] for index in picks]
-    session = FloatSession(source.model)
-    outputs = [
-        session.run([spec.normalize(raw) for spec, raw in zip(source.inputs, sample, strict=True)])
-        for sample in samples
-    ]
+    try:
+        session = FloatSession(source.model)
+        outputs = [
+            session.run(
+                [spec.normalize(raw) for spec, raw in zip(source.inputs, sample, strict=True)]
+            )
+            for sample in samples
+        ]
+    except ModelError as failure:
+        shapes = ", ".join(f"'{spec.name}' is {shape_text(spec.shape)}" for spec in source.inputs)
+        raise ModelError(f"{str(failure).rstrip('.')}. Check the input shapes: {shapes}.") from None
     return Reference(samples, outputs, synthetic=dataset is None)
 
 

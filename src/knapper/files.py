@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -45,13 +46,21 @@ def text_readings(path: Path, what: str) -> list[str]:
     if not encodings and b"\0" in data:
         encodings = ["utf-16-le" if data.index(b"\0") % 2 else "utf-16-be"]
     readings = []
-    for encoding in encodings or ["utf-8", "gb18030", "cp1252"]:
+    for encoding in encodings or ["utf-8", *_legacy_encodings(data)]:
         with suppress(UnicodeDecodeError):
-            readings.append(data.decode(encoding))
+            # Joined files have marks inside, and DOS ends a file with Ctrl-Z.
+            readings.append(data.decode(encoding).replace("\ufeff", "").rstrip("\x1a\r\n"))
     readings = [text for text in dict.fromkeys(readings) if "\0" not in text]
     if not readings:
         raise DataError(f"The {what} {path} is not a text file. Save it as UTF-8.")
     return readings
+
+
+def _legacy_encodings(data: bytes) -> list[str]:
+    """Western accents mostly stand alone among ASCII, while Chinese takes two bytes a character."""
+    runs = re.findall(rb"[\x80-\xff]+", data)
+    western = 2 * sum(len(run) == 1 for run in runs) > len(runs)
+    return ["cp1252", "gb18030"] if western else ["gb18030", "cp1252"]
 
 
 def check_writable(path: Path) -> None:

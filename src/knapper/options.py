@@ -29,7 +29,8 @@ class ImportOptions:
     means: Sequence[Sequence[float]] = ()
     stds: Sequence[Sequence[float]] = ()
     bgr: bool | Sequence[bool] = False  # one flag is about every picture input
-    drop_surplus: bool = False  # of means and stds, as the vendor does
+    drop_surplus: bool = False  # of means, stds and colour orders, as the vendor does
+    keep_fixed_shapes: bool = False  # `inputs` only count if the model's own are dynamic
 
 
 @dataclass(frozen=True)

@@ -84,13 +84,16 @@ def _is_vector(shape: tuple[int, ...]) -> bool:
 
 
 def _class_names(path: Path, shapes: list[tuple[int, ...]]) -> list[str]:
-    names = [line.strip() for line in text_readings(path, "class list")[0].strip().splitlines()]
-    if not any(_is_vector(shape) and max(shape) == len(names) for shape in shapes):
-        raise DataError(
-            f"{path} names {len(names)} classes, but no output has that many scores: "
-            f"the outputs are {', '.join(map(shape_text, shapes))}."
-        )
-    return names
+    lines = [line.strip() for line in text_readings(path, "class list")[0].splitlines()]
+    named = [line for line in lines if line]
+    # A blank line is a class without a name only if the count says so.
+    for names in (named, lines):
+        if any(_is_vector(shape) and max(shape) == len(names) for shape in shapes):
+            return names
+    raise DataError(
+        f"{path} names {len(named)} classes, but no output has that many scores: "
+        f"the outputs are {', '.join(map(shape_text, shapes))}."
+    )
 
 
 def _facts(name: str, array: np.ndarray, classes: list[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from knapper import api
 from knapper.compat.arrays import in_model_layout
 from knapper.compat.log import Log, on_failure
-from knapper.compat.settings import Settings, read_settings, refuse_unhandled
+from knapper.compat.settings import DEFAULT_ALGORITHM, Settings, read_settings, refuse_unhandled
 from knapper.errors import KnapperError, OptionError
 from knapper.files import PathLike
 from knapper.options import BuildOptions, ImportOptions
@@ -48,7 +48,7 @@ class RKNN:
         mean_values: Any = None,
         std_values: Any = None,
         quantized_dtype: str = "w8a8",
-        quantized_algorithm: str | None = None,
+        quantized_algorithm: str = DEFAULT_ALGORITHM,
         quantized_method: str = "channel",
         quantized_hybrid_level: int = 0,
         target_platform: str | None = None,
@@ -98,18 +98,29 @@ class RKNN:
 
         settings = self._configured()
         self._source, self._model, self._running = None, None, False
+        for name, tensors in (("inputs", inputs), ("outputs", outputs)):
+            if not isinstance(tensors, list | tuple | None):
+                raise OptionError(f"{name} is {tensors!r}. Give a list of tensor names.")
         if inputs and len(inputs) != len(input_size_list or inputs):
             raise OptionError("inputs and input_size_list must have the same length.")
         shapes = dict(zip_longest(inputs, input_size_list or ())) if inputs else input_size_list
+        requests = api.input_requests(shapes)
         options = ImportOptions(
-            api.input_requests(shapes),
+            requests,
             outputs or (),
             settings.means,
             settings.stds,
             settings.bgr,
             drop_surplus=True,
+            keep_fixed_shapes=not inputs,
         )
         self._source = import_model(_path(model), options)
+        pairs = zip(requests, self._source.inputs, strict=False)
+        if not inputs and any(request.shape != spec.shape for request, spec in pairs):
+            self._log.warning(
+                "load_onnx: the model keeps its own input shapes. For input_size_list to replace "
+                "them, pass inputs too."
+            )
         return 0
 
     @on_failure(-1)
@@ -180,8 +191,13 @@ class RKNN:
         core_mask: int = 0,
         fallback_prior_device: str = "cpu",
     ) -> int:
-        refuse_unhandled(self.init_runtime, _arguments(locals()), set())
+        given = _arguments(locals())
+        board_flags = ("perf_debug", "eval_mem", "async_mode")
+        refuse_unhandled(self.init_runtime, given, set(board_flags))
         self._built()
+        for name in board_flags:
+            if given[name]:
+                self._log.warning(f"init_runtime: {name} has no effect in the simulator.")
         self._running = True
         return 0
 

@@ -11,10 +11,17 @@ from knapper.targets import find_target
 
 _CHOICES = {
     "quantized_dtype": ("w8a8", "asymmetric_quantized-8"),
-    "quantized_algorithm": (None, "normal"),
+    "quantized_algorithm": ("normal",),
     "quantized_method": ("channel", "layer"),
 }
 _HANDLED = {"mean_values", "std_values", "target_platform", "quant_img_RGB2BGR", *_CHOICES}
+
+
+class _Default(str):
+    """Reads as the vendor's default, yet can be told from the same word passed on purpose."""
+
+
+DEFAULT_ALGORITHM = _Default("normal")
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ def read_settings(config: Callable[..., Any], given: Mapping[str, Any]) -> Setti
         means=per_input("mean", given["mean_values"]),
         stds=per_input("std", given["std_values"]),
         bgr=[bool(flag) for flag in bgr] if isinstance(bgr, list | tuple) else bool(bgr),
-        effort="fast" if given["quantized_algorithm"] == "normal" else "balanced",
+        effort="balanced" if given["quantized_algorithm"] is DEFAULT_ALGORITHM else "fast",
         per_channel=given["quantized_method"] == "channel",
     )
 

@@ -64,7 +64,7 @@ def open_dataset(source: DatasetSource, specs: Sequence[InputSpec]) -> Dataset:
 
 
 def sample_files(folder: Path) -> list[Path]:
-    """The pictures and arrays in and below a folder. Hidden files, like macOS's ._x.jpg, are not."""
+    """The pictures and arrays in and below a folder, without hidden files like macOS's ._x.jpg."""
     return sorted(
         file
         for file in folder.rglob("*")
@@ -92,7 +92,7 @@ def read_entry(entry: Entry, spec: InputSpec) -> np.ndarray:
 
 
 def synthetic_sample(specs: Sequence[InputSpec]) -> Sample:
-    """Smooth noise, closer to a photo than white noise is: pixels if a mean or std suggests them."""
+    """Smooth noise, more like a photo than white noise: pixels if a mean or std suggests them."""
     generator = np.random.default_rng(0)
     sample = []
     for spec in specs:

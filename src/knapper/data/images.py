@@ -36,7 +36,7 @@ def read_picture(path: Path, keep_alpha: bool = False) -> np.ndarray:
 
 
 def fit_picture(picture: Path | np.ndarray, spec: InputSpec) -> np.ndarray:
-    """A picture file or RGB array, stretched to an input's size and given its colours and layout."""
+    """A picture file or RGB array, stretched to an input's size, in its colours and layout."""
     if spec.picture_shape is None:
         raise DataError(
             f"The input '{spec.name}' is {shape_text(spec.shape)}, which is not one picture of "

@@ -1,6 +1,8 @@
 """A dataset's list file: one sample per line, one path per input."""
 
+import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,7 +26,7 @@ def read_list(path: Path, input_count: int) -> list[list[Path]]:
 
 def _samples(text: str, path: Path, count: int) -> Iterator[list[Path]]:
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
-        line = raw.strip().strip("\ufeff\x1a")
+        line = raw.strip()
         if not line:
             continue
         bare = re.sub(r"\s+#.*", "", line)
@@ -53,6 +55,8 @@ def _unquoted(word: str) -> str:
 
 def _find(word: str, folder: Path) -> Path | None:
     name = _unquoted(word)
+    if sys.getfilesystemencoding() == "ascii":  # file names are UTF-8 even in the C locale
+        name = os.fsdecode(name.encode())
     for spelling in (name, name.replace("\\ ", " "), name.replace("\\", "/")):
         try:
             candidate = folder / Path(spelling).expanduser()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from knapper.importers.boundary import set_boundary
+from knapper.importers.boundary import has_fixed_shape, set_boundary
 from knapper.importers.normalization import input_specs
 from knapper.importers.onnx_file import read_onnx
 from knapper.importers.weights import check_weights
@@ -21,6 +21,7 @@ class SourceModel:
 
 def import_model(path: Path, options: ImportOptions) -> SourceModel:
     model = read_onnx(path)
-    set_boundary(model, options.inputs, options.outputs)
+    settled = options.keep_fixed_shapes and all(map(has_fixed_shape, model.graph.inputs))
+    set_boundary(model, () if settled else options.inputs, options.outputs)
     check_weights(model, path)
     return SourceModel(model, input_specs(model, options))

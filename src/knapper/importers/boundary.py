@@ -19,6 +19,8 @@ def set_boundary(model: ir.Model, inputs: Sequence[InputRequest], outputs: Seque
     cuts = {value: shape for value, shape in requested.items() if not value.is_graph_input()}
     for value in graph.inputs:
         _set_shape(value, requested.get(value))
+    if repeated := [name for index, name in enumerate(outputs) if name in outputs[:index]]:
+        raise OptionError(f"The output '{repeated[0]}' is given twice.")
     if outputs:
         graph.outputs[:] = [_find(name, by_name) for name in outputs]
     _forget_inner_shapes(graph)
@@ -39,6 +41,10 @@ def set_boundary(model: ir.Model, inputs: Sequence[InputRequest], outputs: Seque
         raise ModelError("The model's outputs depend on no input.")
     for value in graph.inputs:
         _check_input(value)
+
+
+def has_fixed_shape(value: ir.Value) -> bool:
+    return value.shape is not None and all(isinstance(n, int) and n > 0 for n in value.shape)
 
 
 def _values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:

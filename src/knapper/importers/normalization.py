@@ -21,7 +21,10 @@ def input_specs(model: ir.Model, options: ImportOptions) -> list[InputSpec]:
             )
     flags = options.bgr if isinstance(options.bgr, Sequence) else [options.bgr] * len(inputs)
     columns = islice(zip_longest(inputs, options.means, options.stds, flags), len(inputs))
-    return [_spec(value, mean or (), std or (), bool(bgr)) for value, mean, std, bgr in columns]
+    specs = [_spec(value, mean or (), std or (), bool(bgr)) for value, mean, std, bgr in columns]
+    if any(flags) and not any(spec.bgr for spec in specs) and not options.drop_surplus:
+        raise OptionError("BGR is asked for, but no input has 3 or 4 channels. Leave it out.")
+    return specs
 
 
 def _spec(value: ir.Value, mean: Sequence[float], std: Sequence[float], bgr: bool) -> InputSpec:

@@ -1,6 +1,7 @@
 """One loaded model in the native library."""
 
 import ctypes
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -47,6 +48,7 @@ class Engine:
         # At exit a daemon thread may still be running the model.
         weakref.finalize(self, library.knapper_free, handle).atexit = False
         self._lock = threading.Lock()
+        _engines.add(self)
 
         inputs = [
             library.knapper_input(handle, i)[0] for i in range(library.knapper_input_count(handle))
@@ -125,6 +127,19 @@ class Engine:
     def _check(status: int) -> None:
         if status:
             raise KnapperError(f"The model failed to run: {native.last_error()}.")
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that was running a model at the fork does not exist in the child to unlock it."""
+    for engine in _engines:
+        engine._lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _checked(array: np.ndarray, info: TensorInfo) -> np.ndarray:
