@@ -1,7 +1,14 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
+import cv2
 import pytest
+
+import knapper
+from knapper.cli import main
+from tests.samples import classifier_model, picture, save
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
@@ -13,3 +20,43 @@ def shared():
         missing = pytest.fail if os.environ.get("CI") else pytest.skip
         missing("needs the models and photos in ../shared")
     return SHARED
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """A folder of four colourful pictures, each of another size."""
+    folder = tmp_path_factory.mktemp("photos")
+    for seed in range(4):
+        cv2.imwrite(str(folder / f"{seed}.png"), picture(20 + 7 * seed, 45 - 9 * seed, seed))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def classifier(tmp_path_factory):
+    """A small ONNX file: 'image' (1x3x16x24), 'features', then five 'scores'."""
+    return save(classifier_model(), tmp_path_factory.mktemp("classifier"))
+
+
+@pytest.fixture(scope="session")
+def classifier_knap(classifier, photos):
+    path = classifier.with_suffix(".knap")
+    knapper.convert(classifier, dataset=photos, mean=128, std=64).save(path)
+    return path
+
+
+@pytest.fixture
+def cli(monkeypatch, capfd):
+    """Runs the command line in this process. An exception that would be a traceback escapes."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["knapper", *map(str, arguments)])
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capfd.readouterr()
+        code = stop.value.code
+        if isinstance(code, str):
+            code, err = 1, f"{err}{code}\n"
+        return subprocess.CompletedProcess(arguments, code or 0, out, err)
+
+    return call
