@@ -5,6 +5,7 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from knapper.errors import ModelError
+from knapper.graph.legacy import Respelling
 from knapper.graph.serialize import from_skeleton, skeleton
 
 # Newer opsets add operators and types but change none that we read, so they stay as they are.
@@ -17,6 +18,7 @@ def at_working_opset(model: ir.Model) -> ir.Model:
     version = model.opset_imports.get("", WORKING_OPSET)
     if version < WORKING_OPSET:
         proto.ir_version = max(proto.ir_version, 10)
+        respelling = Respelling(proto.graph, version)
         try:
             proto = onnx.version_converter.convert_version(proto, WORKING_OPSET)
         except (
@@ -27,6 +29,7 @@ def at_working_opset(model: ir.Model) -> ir.Model:
             raise ModelError(
                 f"The model can't be brought from opset {version} to {WORKING_OPSET}: {failure}"
             ) from None
+        respelling.finish(proto.graph)
     del proto.graph.value_info[:]
     converted = from_skeleton(proto, weights)
     converted.opset_imports.setdefault("", WORKING_OPSET)

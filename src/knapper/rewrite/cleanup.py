@@ -65,6 +65,14 @@ def drop_whole_window(node: ir.Node, make: Maker) -> ir.Value | None:
     return x if forwards and x.shape == node.outputs[0].shape else None
 
 
+@rule("Resize")
+def drop_resize_to_the_same_size(node: ir.Node, make: Maker) -> ir.Value | None:
+    """Resize(x) -> x, unless it crops."""
+    x = operand(node, 0)
+    crops = attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    return x if x.shape == node.outputs[0].shape and not crops else None
+
+
 @rule("Concat")
 def drop_empty_parts(node: ir.Node, make: Maker) -> ir.Value | None:
     """Concat(x, empty) -> Concat(x) -> x."""
