@@ -43,15 +43,16 @@ def factors(node: ir.Node, depth: int = 3) -> tuple[list[ir.Value], float]:
     return tensors, number
 
 
+def _relu6_of(value: ir.Value) -> ir.Value | None:
+    clip = private_producer(value, "Clip")
+    if clip is None or [scalar(optional_operand(clip, i)) for i in (1, 2)] != [0, 6]:
+        return None
+    return operand(clip, 0)
+
+
 def _relu6_of_shifted(value: ir.Value) -> ir.Value | None:
     """x, if `value` is Clip(x + 3, 0, 6)."""
-    clip = private_producer(value, "Clip")
-    if clip is None or (scalar(optional_operand(clip, 1)), scalar(optional_operand(clip, 2))) != (
-        0,
-        6,
-    ):
-        return None
-    return without_constant(operand(clip, 0), "Add", 3)
+    return without_constant(_relu6_of(value), "Add", 3)
 
 
 def _gated(node: ir.Node, number: float) -> Iterator[tuple[ir.Value, ir.Value]]:
@@ -94,6 +95,16 @@ def fuse_hard_sigmoid(node: ir.Node, make: Maker) -> ir.Value | None:
             and x.shape == node.outputs[0].shape
         ):
             return make("HardSigmoid", x, alpha=1 / 6, beta=0.5)
+    return None
+
+
+@rule("Mul")
+def fuse_scaled_relu6(node: ir.Node, make: Maker) -> ir.Value | None:
+    """Clip(x, 0, 6) / 6 -> HardSigmoid(x): the same gate, once a bias has absorbed its + 3."""
+    for gate, factor in both_orders(node):
+        x = _relu6_of(gate)
+        if x and near(scalar(factor), 1 / 6) and x.shape == node.outputs[0].shape:
+            return make("HardSigmoid", x, alpha=1 / 6, beta=0.0)
     return None
 
 

@@ -13,6 +13,7 @@ from knapper.graph.values import (
     optional_operand,
     private_producer,
     shape_of,
+    static_shape,
 )
 from knapper.rewrite.engine import Maker, rule
 
@@ -67,12 +68,15 @@ def along_axis(data: np.ndarray, shape: tuple[int, ...], axis: int) -> np.ndarra
 
 @rule("BatchNormalization", "Add", "Sub", "Mul", "Div")
 def fold_into_convolution(node: ir.Node, make: Maker) -> ir.Value | None:
-    """Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t)."""
+    """Conv(x, w, b) * s + t -> Conv(x, w * s, b * s + t), also across a 1-D one's Reshape."""
     affine = as_affine(node)
-    conv = private_producer(affine.x if affine else None, "Conv", "ConvTranspose")
-    if affine is None or conv is None:
+    if affine is None:
         return None
-    shape = shape_of(affine.x)
+    reshape = private_producer(affine.x, "Reshape")
+    source = operand(reshape, 0) if reshape else affine.x
+    conv, shape = private_producer(source, "Conv", "ConvTranspose"), shape_of(affine.x)
+    if conv is None or (static_shape(source) or ())[:2] != shape[:2]:
+        return None
     scale, shift = along_axis(affine.scale, shape, 1), along_axis(affine.shift, shape, 1)
     weights, given_bias = constant(operand(conv, 1)), optional_operand(conv, 2)
     bias = np.zeros(shape[1], np.float32) if given_bias is None else constant(given_bias)
@@ -84,7 +88,8 @@ def fold_into_convolution(node: ir.Node, make: Maker) -> ir.Value | None:
         groups, per_group = attribute(conv, "group", 1), weights.shape[1]
         by_group = weights.reshape(groups, len(weights) // groups, per_group, -1)
         scaled = by_group * scale.reshape(groups, 1, per_group, 1)
-    return make.like(conv, operand(conv, 0), scaled.reshape(weights.shape), bias * scale + shift)
+    folded = make.like(conv, operand(conv, 0), scaled.reshape(weights.shape), bias * scale + shift)
+    return make.reshape(folded, shape)
 
 
 @rule("BatchNormalization", "Add", "Sub", "Mul", "Div")
