@@ -54,7 +54,9 @@ def source_positions(coordinates: str, size: int, resized: int, factor: float) -
     if coordinates in ("half_pixel", "pytorch_half_pixel"):
         return (at + half) / scale - half
     if coordinates == "half_pixel_symmetric":
-        return np.float32(size / 2 * (1 - resized / (factor * size))) + (at + half) / scale - half
+        length = np.float32(size)
+        offset = length * half * (np.float32(1) - np.float32(resized) / (scale * length))
+        return (offset + (at.astype(np.float64) + half) / scale - half).astype(np.float32)
     raise Unsupported(f"its coordinate mode is {coordinates}")
 
 
