@@ -71,11 +71,10 @@ class Graph:
         return self
 
     def proto(self):
-        def described(name):
-            shape = self.feeds[name].shape if name in self.feeds else None
+        def described(name, shape=None):
             return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
 
-        inputs = [described(name) for name in self.feeds]
+        inputs = [described(name, array.shape) for name, array in self.feeds.items()]
         outputs = [described(name) for name in self.outputs]
         return helper.make_model(
             helper.make_graph(self.nodes, "test", inputs, outputs, self.constants),

@@ -48,7 +48,7 @@ typedef struct knapper_options {
   const char* isa; /* "scalar", "avx2" or "avx512"; NULL: KNAPPER_ISA, or else the fastest */
 } knapper_options;
 
-#define KNAPPER_OPTIONS_INIT {sizeof(knapper_options)}
+#define KNAPPER_OPTIONS_INIT {sizeof(knapper_options), 0, NULL}
 
 /* Owned by the model. Later versions add fields at the end. */
 typedef struct knapper_tensor_info {

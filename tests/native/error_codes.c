@@ -4,9 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-/* KNAPPER_OPTIONS_INIT leaves fields to be zeroed, which -Wextra points out. */
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
-
 static int failures;
 
 static void expect(int holds, const char* text, int line) {

@@ -25,6 +25,10 @@ def read_onnx(path: Path) -> ir.Model:
     for tensor in _tensors(proto.graph):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             _load_external(tensor, path)
+    input_types = {value.name: value.type for value in proto.graph.input}
+    for output in proto.graph.output:
+        if output.name in input_types:  # onnx-ir lets the output's vaguer description win
+            output.type.CopyFrom(input_types[output.name])
     try:
         model = ir.from_proto(proto)
         _tidy(model)

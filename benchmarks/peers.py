@@ -1,0 +1,78 @@
+"""ONNX Runtime and OpenVINO on int8 models, each in the forms that may be its fastest."""
+
+import functools
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+import onnxruntime as ort
+import openvino as ov
+from onnxruntime import quantization
+
+from benchmarks.models import CACHE, Benchmark
+
+Runner = Callable[[], object]
+
+
+def _quantized(model: Benchmark, form: quantization.QuantFormat) -> Path:
+    """Unsigned activations and symmetric per-channel weights, which both peers' VNNI paths take."""
+    path = CACHE / f"{model.name}.{form.name}.onnx"
+    if path.exists():
+        return path
+    CACHE.mkdir(parents=True, exist_ok=True)
+    proto = onnx.version_converter.convert_version(onnx.load(model.source), 17)
+    for dimension, size in zip(
+        proto.graph.input[0].type.tensor_type.shape.dim, model.spec.shape, strict=True
+    ):
+        dimension.dim_value = size
+    folded = CACHE / f"{model.name}.folded.onnx"
+    onnx.save(proto, folded)
+    quantization.quant_pre_process(folded, folded, skip_symbolic_shape=True)
+    name = proto.graph.input[0].name
+    feeds = ({name: model.spec.normalize(model.pixels(photo))} for photo in model.calibration[:10])
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self):
+            return next(feeds, None)
+
+    logging.disable(logging.WARNING)
+    quantization.quantize_static(
+        folded,
+        path,
+        Reader(),
+        form,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        weight_type=quantization.QuantType.QInt8,
+    )
+    return path
+
+
+def onnxruntime_runners(model: Benchmark, threads: int) -> list[Runner]:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    feed = model.spec.normalize(model.pixels(model.calibration[0]))
+    sessions = [
+        ort.InferenceSession(_quantized(model, form), options) for form in quantization.QuantFormat
+    ]
+    return [
+        functools.partial(each.run, None, {each.get_inputs()[0].name: feed}) for each in sessions
+    ]
+
+
+def openvino_runners(model: Benchmark, threads: int) -> list[Runner]:
+    feed = model.spec.normalize(model.pixels(model.calibration[0]))
+    path = _quantized(model, quantization.QuantFormat.QDQ)
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,
+    }
+    requests = [
+        ov.Core().compile_model(path, "CPU", settings | extra).create_infer_request()
+        for extra in ({}, {"INFERENCE_PRECISION_HINT": "f32"})
+    ]
+    return [functools.partial(each.infer, [feed], share_inputs=True) for each in requests]
