@@ -8,9 +8,11 @@ import pytest
 
 import knapper
 from knapper.cli import main
+from knapper.vendor.environment import find_python
 from tests.samples import classifier_model, picture, save
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+INSTALLED_VENDOR_PYTHON = find_python()
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +62,12 @@ def cli(monkeypatch, capfd):
         return subprocess.CompletedProcess(arguments, code or 0, out, err)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def vendor_python():
+    """The Python that has Rockchip's toolkit."""
+    if INSTALLED_VENDOR_PYTHON is None:
+        missing = pytest.fail if os.environ.get("CI") else pytest.skip
+        missing("needs Rockchip's toolkit: run `knapper vendor install`")
+    return INSTALLED_VENDOR_PYTHON

@@ -24,6 +24,14 @@ class OutputError(KnapperError):
     """A result can't be written."""
 
 
+class VendorError(KnapperError):
+    """Rockchip's toolkit is missing, or fails."""
+
+
+class DeviceError(KnapperError):
+    """A board, its NPU or its runtime library is missing, or fails."""
+
+
 def shape_text(shape: Iterable[object]) -> str:
     return "x".join(str(size) for size in shape) or "a scalar"
 

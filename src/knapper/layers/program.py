@@ -1,7 +1,7 @@
 """A whole model as device layers, in running order."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from knapper.inputs import InputSpec
 from knapper.layers.base import Layer, Tensor
@@ -20,12 +20,31 @@ class Output:
 
 
 @dataclass
+class CompiledSegment:
+    """A run of layers as Rockchip's compiler built it. Its bytes are a black box.
+
+    It takes a model's input as raw values, before mean and std, and any other tensor as real
+    values. Its outputs are real values, row-major in their tensors' shapes.
+    """
+
+    first_layer: int
+    layer_count: int
+    inputs: list[Tensor]
+    # Per input: the axis that goes last in the NHWC data that the NPU takes; -1 if row-major.
+    input_axes: list[int]
+    outputs: list[Tensor]
+    toolkit_version: str
+    data: bytes
+
+
+@dataclass
 class Program:
     target: str
     inputs: list[Input]
     outputs: list[Output]
     layers: list[Layer]
     arena_size: int = 0
+    compiled: list[CompiledSegment] = field(default_factory=list)
 
     def tensors(self) -> list[Tensor]:
         found = [port.tensor for port in self.inputs]

@@ -9,6 +9,7 @@ from knapper.errors import ModelError
 from knapper.inputs import InputSpec
 from knapper.layers import LAYER_TYPES, Activation, Input, Layer, Output, Program, Tensor
 from knapper.layers.base import ints
+from knapper.layers.program import CompiledSegment
 from knapper.modelfile.container import Record, read_records, write_records
 
 ARITHMETIC = "float32-multiply-nearest-even"
@@ -33,6 +34,7 @@ def encode(program: Program) -> bytes:
                 for port in program.outputs
             ),
             *(_layer_record(layer, index) for layer in program.layers),
+            *(_segment_record(segment, index) for segment in program.compiled),
         ]
     )
 
@@ -82,6 +84,12 @@ def _layer_record(layer: Layer, index: dict[Tensor, int]) -> Record:
     return Record("layer", fields)
 
 
+def _segment_record(segment: CompiledSegment, index: dict[Tensor, int]) -> Record:
+    inputs, outputs = ([index[each] for each in side] for side in (segment.inputs, segment.outputs))
+    changes = {"inputs": inputs, "outputs": outputs, "data": memoryview(segment.data)}
+    return Record("segment", vars(segment) | changes)
+
+
 def read_program(data: bytes, origin: str) -> Program:
     """As `decode`, for a file from outside: the runtime checks only the fields that it runs."""
     try:
@@ -104,7 +112,21 @@ def decode(data: bytes) -> Program:
             program.outputs.append(Output(fields["name"], tensors[fields["tensor"].item()]))
         elif record.kind == "layer":
             program.layers.append(_layer(fields, tensors))
+        elif record.kind == "segment":
+            program.compiled.append(_segment(fields, tensors))
     return program
+
+
+def _segment(fields: dict[str, Any], tensors: list[Tensor]) -> CompiledSegment:
+    return CompiledSegment(
+        first_layer=fields["first_layer"].item(),
+        layer_count=fields["layer_count"].item(),
+        inputs=[tensors[index] for index in fields["inputs"]],
+        input_axes=fields["input_axes"].tolist(),
+        outputs=[tensors[index] for index in fields["outputs"]],
+        toolkit_version=fields["toolkit_version"],
+        data=bytes(fields["data"]),
+    )
 
 
 def _tensor(fields: dict[str, Any]) -> Tensor:

@@ -1,0 +1,1 @@
+"""Writes a program in other tools' formats."""

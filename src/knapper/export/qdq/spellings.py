@@ -1,0 +1,229 @@
+"""Each device layer as ONNX nodes."""
+
+from functools import singledispatch
+
+import numpy as np
+
+from knapper.export.qdq.activations import grid_of_sums, spell_activation
+from knapper.export.qdq.writer import Writer
+from knapper.layers import Layer
+from knapper.layers.arithmetic import Activate, Binary
+from knapper.layers.convolution import Conv, ConvTranspose, Linear, MatMul
+from knapper.layers.movement import Concat, Convert, Expand, Gather, Pad, Reshape, Slice, Transpose
+from knapper.layers.pooling import AvgPool, Pool
+from knapper.layers.reduction import Norm, Reduce, Softmax
+from knapper.layers.resize import Resize
+
+
+def spell(layer: Layer, writer: Writer) -> str:
+    """Returns the layer's result, before its own rounding."""
+    value, activation = _operation(layer, writer), layer.activation
+    if activation is None:
+        return value
+    if layer.has_weights and layer.dtype == "int8" and activation.function != "clip":
+        # Without a pair right after it, the vendor silently runs the convolution in float16.
+        value = writer.rounded(value, *grid_of_sums(activation, layer.output))
+    return spell_activation(activation, value, writer)
+
+
+@singledispatch
+def _operation(layer: Layer, writer: Writer) -> str:
+    raise AssertionError(f"{layer.op} has no ONNX spelling")
+
+
+def _bias(layer: Layer, writer: Writer) -> str:
+    x, weights, bias = layer.inputs
+    if x.scale is None or weights.scale is None:
+        return writer.read(bias)
+    scale = x.scale * weights.scale
+    return writer.read_constant(bias.values, scale, np.zeros_like(scale, np.int64))
+
+
+@_operation.register
+def _conv(layer: Conv, writer: Writer) -> str:
+    return writer.node(
+        "Conv",
+        *map(writer.read, layer.inputs[:2]),
+        _bias(layer, writer),
+        kernel_shape=layer.kernel,
+        strides=layer.strides,
+        dilations=layer.dilations,
+        pads=layer.pads,
+        group=layer.groups,
+    )
+
+
+@_operation.register
+def _conv_transpose(layer: ConvTranspose, writer: Writer) -> str:
+    x, weights, _ = layer.inputs
+    by_group = weights.values.reshape(layer.groups, -1, *weights.shape[1:]).swapaxes(1, 2)
+    data = by_group.reshape(-1, *by_group.shape[2:])
+    if layer.groups == 1 or layer.is_depthwise or weights.scale is None or weights.scale.size == 1:
+        filters = writer.read_constant(
+            data, weights.scale, weights.zero_point, axis=int(layer.groups == 1)
+        )
+    else:  # ONNX's layout has no axis of output channels to put the scales on
+        split = writer.node("Reshape", writer.read(weights), (layer.groups, -1, *weights.shape[1:]))
+        filters = writer.node(
+            "Reshape", writer.node("Transpose", split, perm=(0, 2, 1, 3, 4)), data.shape
+        )
+    return writer.node(
+        "ConvTranspose",
+        writer.read(x),
+        filters,
+        _bias(layer, writer),
+        kernel_shape=layer.kernel,
+        strides=layer.strides,
+        dilations=layer.dilations,
+        group=layer.groups,
+        pads=[max(pad, 0) for pad in layer.pads],
+        output_padding=[max(-pad, 0) for pad in layer.pads[2:]],
+    )
+
+
+@_operation.register
+def _linear(layer: Linear, writer: Writer) -> str:
+    x, weights, _ = layer.inputs
+    if len(x.shape) == 2:
+        return writer.node(
+            "Gemm", writer.read(x), writer.read(weights), _bias(layer, writer), transB=1
+        )
+    matrix = writer.read_constant(weights.values.T, weights.scale, weights.zero_point, axis=1)
+    return writer.node("Add", writer.node("MatMul", writer.read(x), matrix), _bias(layer, writer))
+
+
+@_operation.register
+def _matmul(layer: MatMul, writer: Writer) -> str:
+    return writer.node("MatMul", *map(writer.read, layer.inputs))
+
+
+@_operation.register
+def _binary(layer: Binary, writer: Writer) -> str:
+    return writer.node(type(layer).__name__, *map(writer.read, layer.inputs))
+
+
+@_operation.register(Activate)
+@_operation.register(Convert)
+def _nothing(layer: Layer, writer: Writer) -> str:
+    return writer.read(layer.inputs[0])
+
+
+@_operation.register
+def _pool(layer: Pool, writer: Writer) -> str:
+    x, kind = writer.read(layer.inputs[0]), "Average" if isinstance(layer, AvgPool) else "Max"
+    if layer.is_global:
+        return writer.node(f"Global{kind}Pool", x)
+    counting = (
+        {"count_include_pad": int(layer.count_pads or not any(layer.pads))}
+        if isinstance(layer, AvgPool)
+        else {}
+    )
+    return writer.node(
+        f"{kind}Pool",
+        x,
+        kernel_shape=layer.kernel,
+        strides=layer.strides,
+        dilations=layer.dilations,
+        pads=layer.pads,
+        ceil_mode=int(any(layer.overhang)),
+        **counting,
+    )
+
+
+@_operation.register
+def _resize(layer: Resize, writer: Writer) -> str:
+    x, shape = layer.inputs[0], layer.output.shape
+    factors = np.array([1, 1, *layer.factors], np.float32)
+    by_factors = np.array_equal(np.floor(factors * np.array(x.shape, np.float32)), shape)
+    return writer.node(
+        "Resize",
+        writer.read(x),
+        "",
+        *((factors,) if by_factors else ("", shape)),
+        mode=layer.mode,
+        coordinate_transformation_mode=layer.coordinates,
+        nearest_mode=layer.rounding,
+        cubic_coeff_a=layer.cubic_a,
+        exclude_outside=int(layer.exclude_outside),
+    )
+
+
+@_operation.register(Reshape)
+@_operation.register(Expand)
+def _to_shape(layer: Layer, writer: Writer) -> str:
+    return writer.node(type(layer).__name__, writer.read(layer.inputs[0]), layer.output.shape)
+
+
+@_operation.register
+def _transpose(layer: Transpose, writer: Writer) -> str:
+    return writer.node("Transpose", writer.read(layer.inputs[0]), perm=layer.perm)
+
+
+@_operation.register
+def _concat(layer: Concat, writer: Writer) -> str:
+    return writer.node("Concat", *map(writer.read, layer.inputs), axis=layer.axis)
+
+
+@_operation.register
+def _slice(layer: Slice, writer: Writer) -> str:
+    x = layer.inputs[0]
+    cuts: list[tuple[int, int, int, int]] = []
+    for axis, (start, step, length) in enumerate(
+        zip(layer.starts, layer.steps, layer.output.shape, strict=True)
+    ):
+        if (length, step) != (x.shape[axis], 1) or (axis == len(x.shape) - 1 and not cuts):
+            end = min(start + step * length, x.shape[axis])
+            cuts.append((start, end if end >= 0 else -x.shape[axis] - 1, axis, step))
+    return writer.node("Slice", writer.read(x), *zip(*cuts, strict=True))
+
+
+@_operation.register
+def _gather(layer: Gather, writer: Writer) -> str:
+    return writer.node("Gather", writer.read(layer.inputs[0]), layer.indices, axis=layer.axis)
+
+
+@_operation.register
+def _pad(layer: Pad, writer: Writer) -> str:
+    return writer.node(
+        "Pad", writer.read(layer.inputs[0]), layer.pads, layer.value, mode=layer.mode
+    )
+
+
+@_operation.register
+def _softmax(layer: Softmax, writer: Writer) -> str:
+    return writer.node(
+        "LogSoftmax" if layer.log else "Softmax", writer.read(layer.inputs[0]), axis=layer.axes[0]
+    )
+
+
+@_operation.register
+def _norm(layer: Norm, writer: Writer) -> str:
+    node, x, shape = writer.node, writer.read(layer.inputs[0]), layer.output.shape
+    scale, bias = (tensor.values.astype(np.float32) for tensor in layer.inputs[1:])
+    first = layer.axes[0]
+    if layer.centre and layer.axes == tuple(range(first, len(shape))):
+        if scale.shape == bias.shape == shape[first:]:
+            return node("LayerNormalization", x, scale, bias, axis=first, epsilon=layer.epsilon)
+        if first == 2 and scale.shape == bias.shape == (shape[1], *[1] * len(layer.axes)):
+            return node(
+                "InstanceNormalization", x, scale.ravel(), bias.ravel(), epsilon=layer.epsilon
+            )
+    if layer.centre:
+        x = node("Sub", x, node("ReduceMean", x, layer.axes))
+    spread = node(
+        "Sqrt", node("Add", node("ReduceMean", node("Pow", x, 2.0), layer.axes), layer.epsilon)
+    )
+    scaled = node("Mul", node("Div", x, spread), scale)
+    return node("Add", scaled, bias) if bias.any() else scaled
+
+
+@_operation.register
+def _reduce(layer: Reduce, writer: Writer) -> str:
+    x = layer.inputs[0]
+    return writer.node(
+        f"Reduce{layer.function.capitalize()}",
+        writer.read(x),
+        layer.axes,
+        keepdims=int(len(layer.output.shape) == len(x.shape)),
+        noop_with_empty_axes=int(not layer.axes),
+    )

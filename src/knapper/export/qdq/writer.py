@@ -1,0 +1,132 @@
+"""Collects nodes, and puts the quantization pairs around each layer's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from knapper.layers import Layer, Program, Tensor
+
+Operand = str | np.ndarray | float | Sequence[int]
+
+
+class Writer:
+    def __init__(self, program: Program, quantized: bool) -> None:
+        self.program, self.quantized = program, quantized
+        self.layer_of: dict[str, Layer] = {}  # by the name of a node or of a value
+        self.values: dict[Tensor, str] = {}  # each tensor's real values, before any rounding
+        self._codes: dict[Tensor, str] = {}
+        self._nodes: list[onnx.NodeProto] = []
+        self._initializers: list[onnx.TensorProto] = []
+        self._names = {port.spec.name for port in program.inputs} | {
+            port.name for port in program.outputs
+        }
+        self._layer: Layer | None = None
+        self._stem = ""
+        for port in program.inputs:
+            self._stem = port.spec.name
+            self.finish(port.tensor, port.spec.name)
+
+    def begin(self, layer: Layer) -> None:
+        self._layer, self._stem = layer, layer.name
+
+    def node(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
+        """A number becomes a float32 constant and a sequence an int64 one. Returns the output."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = self._fresh(f"{self._stem}/{op_type}")
+        self._nodes.append(helper.make_node(op_type, names, [name], name, **attributes))
+        if self._layer:
+            self.layer_of[name] = self._layer
+        return name
+
+    def read(self, tensor: Tensor) -> str:
+        """Each use gets its own DequantizeLinear: a shared one can crash the vendor's compiler."""
+        if tensor.data is not None:
+            return self.read_constant(tensor.data, tensor.scale, tensor.zero_point)
+        if tensor not in self._codes:
+            return self.values[tensor]
+        return self.node(
+            "DequantizeLinear", self._codes[tensor], *_grid(tensor.scale, tensor.zero_point)
+        )
+
+    def read_constant(
+        self,
+        data: np.ndarray,
+        scale: np.ndarray | None,
+        zero_point: np.ndarray | None,
+        axis: int = 0,
+    ) -> str:
+        if scale is None or zero_point is None:
+            return self._constant(data.astype(np.float32))
+        if not self.quantized:
+            shape = [-1 if each == axis else 1 for each in range(data.ndim)]
+            return self._constant(
+                ((data - zero_point.reshape(shape)) * scale.reshape(shape)).astype(np.float32)
+            )
+        per_axis = {"axis": axis} if scale.size > 1 else {}
+        return self.node(
+            "DequantizeLinear", data, *_grid(scale, zero_point, data.dtype), **per_axis
+        )
+
+    def rounded(self, value: str, scale: np.ndarray | None, zero_point: np.ndarray | None) -> str:
+        """`value` through a pair, inside a layer."""
+        if not self.quantized or scale is None:
+            return value
+        codes = self.node("QuantizeLinear", value, *_grid(scale, zero_point))
+        return self.node("DequantizeLinear", codes, *_grid(scale, zero_point))
+
+    def finish(self, tensor: Tensor, value: str) -> None:
+        self.values[tensor] = value
+        if self.quantized and tensor.dtype == "int8":
+            self._codes[tensor] = self.node(
+                "QuantizeLinear", value, *_grid(tensor.scale, tensor.zero_point)
+            )
+
+    def graph(self) -> onnx.GraphProto:
+        inputs = [_described(port.spec.name, port.tensor) for port in self.program.inputs]
+        named = {port.spec.name for port in self.program.inputs}
+        for port in self.program.outputs:
+            if port.name in named:  # an input that is an output, or an output listed twice
+                continue
+            value = self.read(port.tensor)
+            self._rename(self.node("Identity", value) if value in named else value, port.name)
+            named.add(port.name)
+        outputs = [_described(port.name, port.tensor) for port in self.program.outputs]
+        return helper.make_graph(self._nodes, "knapper", inputs, outputs, self._initializers)
+
+    def _rename(self, old: str, new: str) -> None:
+        for node in self._nodes:
+            for names in (node.input, node.output):
+                if old in names:
+                    names[:] = [new if name == old else name for name in names]
+        self.values = {tensor: new if name == old else name for tensor, name in self.values.items()}
+        if old in self.layer_of:
+            self.layer_of[new] = self.layer_of[old]
+
+    def _constant(self, value: np.ndarray | float | Sequence[int]) -> str:
+        if not isinstance(value, np.ndarray):
+            value = np.array(value, np.int64 if isinstance(value, Sequence) else np.float32)
+        name = self._fresh(f"{self._stem}/constant")
+        self._initializers.append(numpy_helper.from_array(value, name))
+        return name
+
+    def _fresh(self, stem: str) -> str:
+        name, count = stem, 0
+        while name in self._names:
+            count += 1
+            name = f"{stem}_{count}"
+        self._names.add(name)
+        return name
+
+
+def _grid(
+    scale: np.ndarray | None, zero_point: np.ndarray | None, dtype: Any = np.int8
+) -> tuple[np.ndarray, np.ndarray]:
+    assert scale is not None and zero_point is not None
+    return scale.astype(np.float32).squeeze(), zero_point.astype(dtype).squeeze()
+
+
+def _described(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, tensor.shape)

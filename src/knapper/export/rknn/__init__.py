@@ -1,0 +1,1 @@
+"""Real .rknn files, through Rockchip's compiler."""
