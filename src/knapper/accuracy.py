@@ -116,6 +116,11 @@ def compare(model: Model, program: Program, reference: Reference) -> Comparison:
     return Comparison(deviations, len(results), reference.synthetic, quantized)
 
 
+def relative_error(expected: np.ndarray, found: np.ndarray) -> float:
+    noise, signal = _squares(expected, found)
+    return _ratio(noise.sum(), signal.sum())
+
+
 def _squares(expected: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     expected, found = expected.ravel().astype(np.float64), found.ravel().astype(np.float64)
     known = np.isfinite(expected)

@@ -27,9 +27,15 @@ class InputSpec:
         height, width = self.shape[-3:-1] if axis == rank - 1 else self.shape[-2:]
         return height, width, self.shape[axis]
 
-    def normalize(self, raw: np.ndarray) -> np.ndarray:
+    @property
+    def mean_and_std(self) -> tuple[np.ndarray, np.ndarray]:
+        """Shaped to broadcast against the input."""
         trailing = 0 if self.channel_axis is None else len(self.shape) - 1 - self.channel_axis
-        mean, std = (
-            np.array(v, np.float32).reshape(-1, *[1] * trailing) for v in (self.mean, self.std)
-        )
+        shape = (-1, *[1] * trailing)
+        return np.array(self.mean, np.float32).reshape(shape), np.array(
+            self.std, np.float32
+        ).reshape(shape)
+
+    def normalize(self, raw: np.ndarray) -> np.ndarray:
+        mean, std = self.mean_and_std
         return ((raw.astype(np.float32, order="C") - mean) / std).reshape(raw.shape)

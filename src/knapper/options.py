@@ -1,7 +1,7 @@
 """What a user asks of a conversion, in one form for all front ends."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from knapper.errors import OptionError
@@ -31,6 +31,14 @@ class ImportOptions:
     bgr: bool | Sequence[bool] = False  # one flag is about every picture input
     drop_surplus: bool = False  # of means, stds and colour orders, as the vendor does
     keep_fixed_shapes: bool = False  # `inputs` only count if the model's own are dynamic
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    """For Rockchip's compiler."""
+
+    vendor_config: Mapping[str, Any] = field(default_factory=dict)  # for its `config`
+    time_limit: float = 1800  # seconds, for each of its steps
 
 
 @dataclass(frozen=True)

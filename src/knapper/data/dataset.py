@@ -91,19 +91,25 @@ def read_entry(entry: Entry, spec: InputSpec) -> np.ndarray:
     return array.reshape(spec.shape)
 
 
+def smooth_noise(spec: InputSpec, generator: np.random.Generator) -> np.ndarray:
+    """From 0 to 1, and closer to a photo than white noise is."""
+    values = generator.random(spec.shape)
+    for axis in range(values.ndim):
+        if axis != spec.channel_axis and values.shape[axis] >= 16:
+            values = sum((np.roll(values, shift, axis) for shift in range(1, 8)), values)
+    return np.asarray(
+        (values - values.min()) / np.ptp(values) if values.size > 1 else values, np.float32
+    )
+
+
 def synthetic_sample(specs: Sequence[InputSpec]) -> Sample:
-    """Smooth noise, more like a photo than white noise: pixels if a mean or std suggests them."""
+    """Pixels where a mean or std suggests them, else values from 0 to 1."""
     generator = np.random.default_rng(0)
-    sample = []
-    for spec in specs:
-        values = generator.random(spec.shape)
-        for axis in range(values.ndim):
-            if axis != spec.channel_axis and values.shape[axis] >= 16:
-                values = sum((np.roll(values, shift, axis) for shift in range(1, 8)), values)
-        values = (values - values.min()) / np.ptp(values) if values.size > 1 else values
-        pixels = max(map(abs, spec.mean + spec.std)) > 8
-        sample.append(np.asarray(np.rint(values * 255) if pixels else values, np.float32))
-    return sample
+    noises = [smooth_noise(spec, generator) for spec in specs]
+    return [
+        np.rint(noise * 255) if max(map(abs, spec.mean + spec.std)) > 8 else noise
+        for spec, noise in zip(specs, noises, strict=True)
+    ]
 
 
 def _is_picture(entry: Entry) -> bool:

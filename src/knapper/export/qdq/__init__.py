@@ -4,37 +4,47 @@ It is spelled so that Rockchip's compiler keeps our quantization; docs/export.md
 """
 
 import json
+from collections.abc import Callable
 
 import onnx
 
 from knapper.export.qdq.spellings import spell
 from knapper.export.qdq.writer import Writer
+from knapper.inputs import InputSpec
 from knapper.layers import Program
 
 OPSET = 19  # the newest that the vendor reads
 _IR_VERSION = 9
 
 
-def to_onnx(program: Program, quantized: bool = True) -> tuple[onnx.ModelProto, Writer]:
-    """The graph takes normalized values, as the source did; mean and std are in its metadata.
-
-    Without `quantized` it is a float graph whose weights lie on our grid. The writer knows which
-    layer each node and value came from.
-    """
-    writer = Writer(program, quantized)
-    for layer in program.layers:
-        writer.begin(layer)
-        writer.finish(layer.output, spell(layer, writer))
-    model = onnx.helper.make_model(
-        writer.graph(),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="knapper",
-    )
+def to_onnx(program: Program) -> onnx.ModelProto:
+    """The graph takes normalized values, as the source did; mean and std are in its metadata."""
+    model = write_model(Writer(program, quantized=True))
     specs = [port.spec for port in program.inputs]
     metadata = {
         key: json.dumps([getattr(spec, key) for spec in specs])
         for key in ("mean", "std", "bgr", "channel_axis")
     }
     onnx.helper.set_model_props(model, metadata | {"target": program.target})
-    return model, writer
+    return model
+
+
+def _as_in_the_source(spec: InputSpec, writer: Writer) -> str:
+    return writer.declare_input(spec.name, spec.shape)
+
+
+def write_model(
+    writer: Writer, enter: Callable[[InputSpec, Writer], str] = _as_in_the_source
+) -> onnx.ModelProto:
+    """`enter` declares an input, and returns its normalized values in the source's layout."""
+    for port in writer.program.inputs:
+        writer.finish(port.tensor, enter(port.spec, writer))
+    for layer in writer.program.layers:
+        writer.begin(layer)
+        writer.finish(layer.output, spell(layer, writer))
+    return onnx.helper.make_model(
+        writer.graph(),
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="knapper",
+    )

@@ -14,6 +14,7 @@ Operand = str | np.ndarray | float | Sequence[int]
 
 class Writer:
     def __init__(self, program: Program, quantized: bool) -> None:
+        """Without `quantized` the graph is a float one whose weights lie on our grid."""
         self.program, self.quantized = program, quantized
         self.layer_of: dict[str, Layer] = {}  # by the name of a node or of a value
         self.values: dict[Tensor, str] = {}  # each tensor's real values, before any rounding
@@ -25,9 +26,12 @@ class Writer:
         }
         self._layer: Layer | None = None
         self._stem = ""
-        for port in program.inputs:
-            self._stem = port.spec.name
-            self.finish(port.tensor, port.spec.name)
+        self._inputs: list[onnx.ValueInfoProto] = []
+
+    def declare_input(self, name: str, shape: Sequence[int]) -> str:
+        self._stem = name
+        self._inputs.append(_described(name, shape))
+        return name
 
     def begin(self, layer: Layer) -> None:
         self._layer, self._stem = layer, layer.name
@@ -85,7 +89,6 @@ class Writer:
             )
 
     def graph(self) -> onnx.GraphProto:
-        inputs = [_described(port.spec.name, port.tensor) for port in self.program.inputs]
         named = {port.spec.name for port in self.program.inputs}
         for port in self.program.outputs:
             if port.name in named:  # an input that is an output, or an output listed twice
@@ -93,8 +96,8 @@ class Writer:
             value = self.read(port.tensor)
             self._rename(self.node("Identity", value) if value in named else value, port.name)
             named.add(port.name)
-        outputs = [_described(port.name, port.tensor) for port in self.program.outputs]
-        return helper.make_graph(self._nodes, "knapper", inputs, outputs, self._initializers)
+        outputs = [_described(port.name, port.tensor.shape) for port in self.program.outputs]
+        return helper.make_graph(self._nodes, "knapper", self._inputs, outputs, self._initializers)
 
     def _rename(self, old: str, new: str) -> None:
         for node in self._nodes:
@@ -128,5 +131,5 @@ def _grid(
     return scale.astype(np.float32).squeeze(), zero_point.astype(dtype).squeeze()
 
 
-def _described(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, tensor.shape)
+def _described(name: str, shape: Sequence[int]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)

@@ -1,0 +1,64 @@
+"""How an input enters the compiled model.
+
+The NPU applies mean and std only to a 4-D input of up to four channels, which callers pass as NHWC.
+So every picture input is declared as NCHW, and any other input is normalized inside the graph.
+"""
+
+import numpy as np
+
+from knapper.export.qdq.writer import Writer
+from knapper.inputs import InputSpec
+
+_MOST_CHANNELS = 4
+
+
+def declared_shape(spec: InputSpec) -> tuple[int, ...]:
+    if spec.picture_shape is None:
+        return spec.shape
+    height, width, channels = spec.picture_shape
+    return (1, channels, height, width)
+
+
+def last_axis(spec: InputSpec) -> int:
+    """The input's axis that callers put last; -1 if they pass it as it is."""
+    if spec.picture_shape and spec.channel_axis is not None:
+        return spec.channel_axis
+    return 1 if len(spec.shape) == 4 else -1
+
+
+def _chip_normalizes(spec: InputSpec) -> bool:
+    shape = declared_shape(spec)
+    return len(shape) == 4 and shape[1] <= _MOST_CHANNELS and last_axis(spec) == spec.channel_axis
+
+
+def vendor_normalization(specs: list[InputSpec]) -> dict[str, list[list[float]]]:
+    """The arguments for the vendor's `config`."""
+    means, stds = [], []
+    for spec in specs:
+        shape = declared_shape(spec)
+        mean, std = (spec.mean, spec.std) if _chip_normalizes(spec) else ((0.0,), (1.0,))
+        channels = shape[1] if len(shape) > 1 else 1
+        means.append(np.resize(mean, channels).tolist())
+        stds.append(np.resize(std, channels).tolist())
+    needed = max((i + 1 for i, spec in enumerate(specs) if _chip_normalizes(spec)), default=0)
+    return {"mean_values": means[:needed], "std_values": stds[:needed]} if needed else {}
+
+
+def enter(spec: InputSpec, writer: Writer) -> str:
+    shape = declared_shape(spec)
+    value = writer.declare_input(spec.name, shape)
+    if spec.picture_shape and spec.channel_axis == len(spec.shape) - 1:
+        value = writer.node("Transpose", value, perm=(0, 2, 3, 1))
+    if len(shape) != len(spec.shape):
+        value = writer.node("Reshape", value, spec.shape)
+    if not _chip_normalizes(spec):
+        mean, std = spec.mean_and_std
+        value = writer.node("Sub", value, mean) if mean.any() else value
+        value = writer.node("Mul", value, 1 / std) if (std != 1).any() else value
+    return value
+
+
+def as_declared(raw: np.ndarray, spec: InputSpec) -> np.ndarray:
+    if spec.picture_shape and spec.channel_axis is not None:
+        raw = np.moveaxis(raw, spec.channel_axis, -3)
+    return np.ascontiguousarray(raw, np.float32).reshape(declared_shape(spec))

@@ -1,0 +1,114 @@
+"""The two ways to have the vendor's compiler keep our quantization."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import yaml
+
+from knapper.export.qdq import write_model
+from knapper.export.qdq.writer import Writer
+from knapper.export.rknn.entrance import as_declared, enter, vendor_normalization
+from knapper.layers import Layer, Program
+from knapper.options import CompileOptions
+from knapper.vendor.process import Toolkit, ToolkitFailure
+
+# Level 3 splits and merges convolutions, and those lose our parameters or fall back to float16.
+_OPTIMIZATION_LEVEL = 2
+
+
+@dataclass
+class Built:
+    data: bytes
+    log: str
+    layer_of: dict[str, Layer]
+
+
+def by_qdq_graph(toolkit: Toolkit, piece: Program, options: CompileOptions) -> Built:
+    """Route 1: the graph itself says how it is quantized."""
+    writer = _load(toolkit, piece, options, quantized=True)
+    toolkit.call("build", do_quantization=False)
+    return _exported(toolkit, writer)
+
+
+def by_hybrid_file(
+    toolkit: Toolkit, piece: Program, options: CompileOptions, sample: Sequence[np.ndarray]
+) -> Built:
+    """Route 2: the vendor quantizes weights that already lie on our grid, with our ranges."""
+    writer = _load(toolkit, piece, options, quantized=False)
+    for index, (raw, port) in enumerate(zip(sample, piece.inputs, strict=True)):
+        np.save(toolkit.folder / f"sample{index}.npy", as_declared(raw, port.spec))
+    (toolkit.folder / "dataset.txt").write_text(
+        " ".join(f"sample{i}.npy" for i in range(len(sample)))
+    )
+    toolkit.call("hybrid_quantization_step1", dataset="dataset.txt")
+    path = toolkit.folder / "model.quantization.cfg"
+    try:
+        settings = yaml.safe_load(path.read_text(encoding="utf-8"))
+        _impose_ranges(settings, writer)
+    except (OSError, yaml.YAMLError, KeyError, TypeError) as failure:
+        raise ToolkitFailure(f"its hybrid-quantization file is unreadable: {failure!r}") from None
+    path.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
+    toolkit.begin()
+    toolkit.call(
+        "hybrid_quantization_step2",
+        model_input="model.model",
+        data_input="model.data",
+        model_quantization_cfg=path.name,
+    )
+    return _exported(toolkit, writer)
+
+
+def _impose_ranges(settings: dict[str, Any], writer: Writer) -> None:
+    records = settings["quantize_parameters"]
+    for tensor, value in writer.values.items():
+        names = [
+            name
+            for name in (value, f"{value}_int8")
+            if records.get(name, {}).get("dtype") == "int8"
+        ]
+        for name in names:
+            if tensor.scale is None or tensor.zero_point is None:
+                settings["custom_quantize_layers"][name] = "float16"
+                continue
+            scale, zero_point = tensor.scale.item(), tensor.zero_point.item()
+            records[name] |= {
+                "min": [(-128 - zero_point) * scale],
+                "max": [(127 - zero_point) * scale],
+            }
+
+
+def _load(toolkit: Toolkit, piece: Program, options: CompileOptions, quantized: bool) -> Writer:
+    writer = Writer(piece, quantized)
+    onnx.save(write_model(writer, enter), toolkit.folder / "model.onnx")
+    toolkit.begin()
+    settings = {"optimization_level": _OPTIMIZATION_LEVEL, **options.vendor_config}
+    normalization = vendor_normalization([port.spec for port in piece.inputs])
+    toolkit.configure(target_platform=piece.target, **normalization, **settings)
+    toolkit.call("load_onnx", model="model.onnx")
+    return writer
+
+
+def _exported(toolkit: Toolkit, writer: Writer) -> Built:
+    path = toolkit.folder / "model.rknn"
+    path.unlink(missing_ok=True)
+    toolkit.call("export_rknn", export_path=path.name)
+    if not path.is_file() or not path.stat().st_size:
+        raise ToolkitFailure("export_rknn wrote no file")
+    return Built(path.read_bytes(), toolkit.log, writer.layer_of)
+
+
+def simulate(
+    toolkit: Toolkit, piece: Program, samples: Sequence[Sequence[np.ndarray]]
+) -> list[list[np.ndarray]]:
+    """Runs the model that was built last in the vendor's simulator."""
+    toolkit.call("init_runtime")
+    results = []
+    for sample in samples:
+        arrays = [
+            as_declared(raw, port.spec) for raw, port in zip(sample, piece.inputs, strict=True)
+        ]
+        results.append(toolkit.call("inference", inputs=arrays, data_format="nchw"))
+    return results

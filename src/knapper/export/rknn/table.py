@@ -1,0 +1,39 @@
+"""Reads the table of layers that the vendor's compiler prints."""
+
+import re
+from dataclasses import dataclass
+
+_ROW = re.compile(
+    r"\] (?P<id>\d+) +(?P<op>\S+) +(?P<dtype>[A-Z]+\d*) +(?P<device>CPU|NPU|GPU) +\S+ +\S+ +"
+    r"\d+/(?P<cycles>\d+)/\d+ +\d+ *(?P<name>.*)"
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    dtype: str
+    device: str
+    cycles: int
+    name: str  # one of our nodes or values, perhaps with a suffix; empty for a layer of its own
+
+
+def read_table(log: str) -> list[Row]:
+    table = (
+        log.rpartition("Network Layer Information Table")[2] if "Layer Information" in log else ""
+    )
+    return [
+        Row(
+            row["op"],
+            row["dtype"].lower(),
+            row["device"].lower(),
+            int(row["cycles"]),
+            row["name"].strip().partition(":")[2],
+        )
+        for row in _ROW.finditer(table)
+    ]
+
+
+def toolkit_version(log: str) -> str:
+    found = re.search(r"rknn-toolkit2 version: (\S+)", log)
+    return found[1] if found else "unknown"
