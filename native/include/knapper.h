@@ -22,6 +22,7 @@ extern "C" {
 #endif
 
 typedef struct knapper_model knapper_model;
+typedef struct knapper_pool knapper_pool;
 
 typedef enum knapper_status {
   KNAPPER_OK = 0,
@@ -29,7 +30,8 @@ typedef enum knapper_status {
   KNAPPER_ERROR_FILE = -2,     /* the file can't be read */
   KNAPPER_ERROR_MODEL = -3,    /* not a .knap file, damaged, or from a newer Knapper */
   KNAPPER_ERROR_MEMORY = -4,
-  KNAPPER_ERROR_INTERNAL = -5
+  KNAPPER_ERROR_INTERNAL = -5,
+  KNAPPER_ERROR_DEVICE = -6 /* no compiled segments, no librknnrt.so, or it failed */
 } knapper_status;
 
 /* Element types. */
@@ -41,14 +43,22 @@ enum {
   KNAPPER_NORMALIZED = 2     /* mean and std are already applied */
 };
 
+/* Where a model runs. */
+enum {
+  KNAPPER_DEVICE_CPU = 0, /* simulated */
+  KNAPPER_DEVICE_NPU = 1  /* compiled segments through librknnrt.so, the rest on the CPU */
+};
+
 /* Start from KNAPPER_OPTIONS_INIT: later versions add fields at the end. */
 typedef struct knapper_options {
   uint32_t struct_size;
   int32_t threads; /* 0: KNAPPER_THREADS, or else one per core, up to 8 */
   const char* isa; /* "scalar", "avx2" or "avx512"; NULL: KNAPPER_ISA, or else the fastest */
+  int32_t device;
+  uint32_t cores; /* bit n is NPU core n: 1, 2, 4, 3 or 7; 0: any idle core */
 } knapper_options;
 
-#define KNAPPER_OPTIONS_INIT {sizeof(knapper_options), 0, NULL}
+#define KNAPPER_OPTIONS_INIT {sizeof(knapper_options), 0, NULL, KNAPPER_DEVICE_CPU, 0}
 
 /* Owned by the model. Later versions add fields at the end. */
 typedef struct knapper_tensor_info {
@@ -86,6 +96,19 @@ KNAPPER_API knapper_status knapper_run(knapper_model* model);
  * values for the output's own type. */
 KNAPPER_API knapper_status knapper_get_output(knapper_model* model, int32_t index, void* data,
                                               size_t size, int32_t type);
+
+/* A pool runs several samples at once: one on each of the model's NPU cores (all of the chip's, if
+ * it names none), or on each of the simulator's threads. Using it counts as using the model. */
+KNAPPER_API knapper_status knapper_pool_create(knapper_model* model, knapper_pool** pool);
+/* Waits for the runs that have started, and drops all that are not collected. */
+KNAPPER_API void knapper_pool_free(knapper_pool* pool);
+/* How many runs may be submitted and not yet collected. */
+KNAPPER_API int32_t knapper_pool_capacity(const knapper_pool* pool);
+/* Queues a run on a copy of the model's inputs as they are now. It doesn't wait. */
+KNAPPER_API knapper_status knapper_pool_submit(knapper_pool* pool);
+/* Waits for the oldest run and returns its status. Its results become the model's outputs, for
+ * knapper_output and knapper_get_output. A failed run doesn't affect the others. */
+KNAPPER_API knapper_status knapper_pool_collect(knapper_pool* pool);
 
 /* The reason for this thread's last failure. */
 KNAPPER_API const char* knapper_last_error(void);

@@ -5,6 +5,7 @@
 #include "runtime/context.h"
 #include "runtime/error.h"
 #include "runtime/mapped_file.h"
+#include "runtime/run_pool.h"
 #include "runtime/settings.h"
 
 using namespace knapper;
@@ -67,6 +68,12 @@ knapper_options complete(const knapper_options* given) {
     reject_argument("the options' struct_size is wrong. Start from KNAPPER_OPTIONS_INIT");
   }
   std::memcpy(&options, given, given->struct_size);
+  if (options.device != KNAPPER_DEVICE_CPU && options.device != KNAPPER_DEVICE_NPU) {
+    reject_argument("the device is unknown. Use KNAPPER_DEVICE_CPU or KNAPPER_DEVICE_NPU");
+  }
+  if (options.cores && options.device != KNAPPER_DEVICE_NPU) {
+    reject_argument("cores can be chosen only on the device 'npu'");
+  }
   return options;
 }
 
@@ -74,13 +81,19 @@ knapper_options complete(const knapper_options* given) {
 
 struct knapper_model {
   knapper_model(Span file, const knapper_options& options)
-      : context(std::make_shared<Program>(file, choose_kernels(options.isa)),
-                choose_threads(options.threads)),
-        inputs(describe(context.program().inputs)),
-        outputs(describe(context.program().outputs)) {}
+      : context(std::make_shared<Context>(
+            std::make_shared<Program>(file, choose_kernels(options.isa),
+                                      options.device == KNAPPER_DEVICE_NPU),
+            choose_threads(options.threads), options.cores)),
+        inputs(describe(context->program().inputs)),
+        outputs(describe(context->program().outputs)) {}
 
-  Context context;
+  std::shared_ptr<Context> context;  // shared with its pools
   std::vector<knapper_tensor_info> inputs, outputs;
+};
+
+struct knapper_pool : RunPool {
+  using RunPool::RunPool;
 };
 
 extern "C" {
@@ -125,33 +138,52 @@ const knapper_tensor_info* knapper_output(const knapper_model* model, int32_t in
 knapper_status knapper_set_input(knapper_model* model, int32_t index, const void* data, size_t size,
                                  int32_t type, uint32_t flags) {
   return guarded([&] {
-    present(model, "the model")->context.set_input(index, data, size, type_of(type), flags);
+    present(model, "the model")->context->set_input(index, data, size, type_of(type), flags);
   });
 }
 
 knapper_status knapper_run(knapper_model* model) {
-  return guarded([&] { present(model, "the model")->context.run(); });
+  return guarded([&] { present(model, "the model")->context->run(); });
 }
 
 knapper_status knapper_get_output(knapper_model* model, int32_t index, void* data, size_t size,
                                   int32_t type) {
   return guarded(
-      [&] { present(model, "the model")->context.get_output(index, data, size, type_of(type)); });
+      [&] { present(model, "the model")->context->get_output(index, data, size, type_of(type)); });
+}
+
+knapper_status knapper_pool_create(knapper_model* model, knapper_pool** pool) {
+  return guarded([&] {
+    *present(pool, "the place for the pool") = nullptr;
+    *pool = new knapper_pool(present(model, "the model")->context);
+  });
+}
+
+void knapper_pool_free(knapper_pool* pool) { delete pool; }
+
+int32_t knapper_pool_capacity(const knapper_pool* pool) { return pool ? pool->capacity() : 0; }
+
+knapper_status knapper_pool_submit(knapper_pool* pool) {
+  return guarded([&] { present(pool, "the pool")->submit(); });
+}
+
+knapper_status knapper_pool_collect(knapper_pool* pool) {
+  return guarded([&] { present(pool, "the pool")->collect(); });
 }
 
 const char* knapper_last_error(void) { return last_error.c_str(); }
 
 // For Knapper's own Python package, and so not in the header.
 KNAPPER_API int64_t knapper_internal_layer_count(const knapper_model* model) {
-  return model->context.program().layers.size();
+  return model->context->program().layers.size();
 }
 
 KNAPPER_API knapper_status knapper_internal_time_layers(knapper_model* model, double* seconds) {
-  return guarded([&] { model->context.run(seconds); });
+  return guarded([&] { model->context->run(seconds); });
 }
 
 KNAPPER_API const char* knapper_internal_isa(const knapper_model* model) {
-  return model->context.program().kernels.name;
+  return model->context->program().kernels.name;
 }
 
 }  // extern "C"

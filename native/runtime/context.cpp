@@ -51,14 +51,40 @@ bool all_equal(const std::vector<float>& values, float neutral) {
   return std::all_of(values.begin(), values.end(), [=](float value) { return value == neutral; });
 }
 
+View view_like(const View& original, const Values& values) {
+  return view_of(values.bytes.data(), original.coding, original.shape);
+}
+
 }  // namespace
 
-Context::Context(std::shared_ptr<const Program> program, int threads)
+Context::Context(std::shared_ptr<const Program> program, int threads, uint32_t cores)
     : program_(std::move(program)),
       arena_(program_->arena_size),
       scratch_(program_->scratch_size),
       pool_(threads),
-      input_is_set_(program_->inputs.size()) {}
+      input_is_set_(program_->inputs.size()),
+      cores_(cores) {
+  if (program_->segments.empty()) return;
+  check_core_mask(cores, program_->segments[0].cores);
+  const rknn::Library library = rknn::open_library();
+  for (const Segment& segment : program_->segments) {
+    sessions_.push_back(std::make_unique<NpuSession>(library, segment, cores));
+    raw_.emplace_back(segment.inputs.size());
+  }
+}
+
+Context::Context(Context& original, int threads, uint32_t cores)
+    : program_(original.program_),
+      arena_(program_->arena_size),
+      scratch_(program_->scratch_size),
+      pool_(threads),
+      input_is_set_(program_->inputs.size()),
+      cores_(cores) {
+  for (size_t i = 0; i < original.sessions_.size(); ++i) {
+    sessions_.push_back(std::make_unique<NpuSession>(*original.sessions_[i], cores));
+    raw_.emplace_back(program_->segments[i].inputs.size());
+  }
+}
 
 void Context::set_input(int index, const void* data, size_t size, Type type, uint32_t flags) {
   const Port& port = port_at(program_->inputs, index, "input");
@@ -70,30 +96,62 @@ void Context::set_input(int index, const void* data, size_t size, Type type, uin
     order = order_ending_with(port.view.rank(), port.channel_axis);
   }
   const View source = view_of(data, plain(type), port.view.shape, order);
-  std::vector<Term> terms;
+  const bool normalized = flags & KNAPPER_NORMALIZED;
+  std::vector<Term> to_real, to_raw;
   std::vector<float> mean, std;
-  if (!(flags & KNAPPER_NORMALIZED)) {
-    if (!all_equal(port.mean, 0)) {
-      terms.push_back({Operator::sub, per_channel(port.mean, port.channel_axis, source, mean)});
-    }
-    if (!all_equal(port.std, 1)) {
-      terms.push_back({Operator::div, per_channel(port.std, port.channel_axis, source, std)});
+  if (!all_equal(port.mean, 0)) {
+    const View operand = per_channel(port.mean, port.channel_axis, source, mean);
+    if (normalized) {
+      to_raw.push_back({Operator::add, operand});
+    } else {
+      to_real.push_back({Operator::sub, operand});
     }
   }
-  make_arithmetic(program_->kernels, port.view, source, terms)(workspace());
+  if (!all_equal(port.std, 1)) {
+    const View operand = per_channel(port.std, port.channel_axis, source, std);
+    if (normalized) {
+      to_raw.insert(to_raw.begin(), {Operator::mul, operand});
+    } else {
+      to_real.push_back({Operator::div, operand});
+    }
+  }
+  const Kernels& kernels = program_->kernels;
+  input_is_set_[index] = false;
+  if (port.read_on_cpu) make_arithmetic(kernels, port.view, source, to_real)(workspace());
+
+  // A compiled segment applies mean and std itself.
+  const Coding coding = plain(type == Type::u8 && to_raw.empty() ? Type::u8 : Type::f32);
+  for (size_t segment = 0; segment < raw_.size(); ++segment) {
+    for (size_t i = 0; i < raw_[segment].size(); ++i) {
+      const Segment::Input& input = program_->segments[segment].inputs[i];
+      if (input.port != index) continue;
+      const View raw = raw_[segment][i].reset(coding, source.shape, input.order);
+      (to_raw.empty() ? make_copy(kernels, raw, source)
+                      : make_arithmetic(kernels, raw, source, to_raw))(workspace());
+    }
+  }
   input_is_set_[index] = true;
 }
 
-void Context::run(double* seconds) {
+void Context::require_inputs() const {
   for (size_t i = 0; i < input_is_set_.size(); ++i) {
     if (!input_is_set_[i])
       reject_argument("the input '" + program_->inputs[i].name + "' is not set");
   }
+}
+
+void Context::run(double* seconds) {
+  require_inputs();
+  show_outputs({});
   using Clock = std::chrono::steady_clock;
   const Workspace memory = workspace();
-  for (const auto& steps : program_->layers) {
+  for (size_t layer = 0, segment = 0; layer < program_->layers.size(); ++layer) {
     const auto start = seconds ? Clock::now() : Clock::time_point();
-    for (const Step& step : steps) step(memory);
+    if (segment < sessions_.size() && program_->segments[segment].first_layer == int64_t(layer)) {
+      sessions_[segment]->run(program_->kernels, memory, raw_[segment]);
+      ++segment;
+    }
+    for (const Step& step : program_->layers[layer]) step(memory);
     if (seconds) *seconds++ = std::chrono::duration<double>(Clock::now() - start).count();
   }
   has_run_ = true;
@@ -105,9 +163,47 @@ void Context::get_output(int index, void* data, size_t size, Type type) {
     reject_argument("'" + port.name + "' can be read only as float32 or in its own type");
   }
   check_buffer(port, data, size, type);
-  if (!has_run_) reject_argument("the model has not run yet");
+  if (!has_run_) reject_argument("the model has not run yet, or its last run failed");
   const Coding coding = type == Type::f32 ? plain(type) : port.view.coding;
-  make_copy(program_->kernels, view_of(data, coding, port.view.shape), port.view)(workspace());
+  const View source = shown_.empty() ? port.view : view_like(port.view, shown_[index]);
+  make_copy(program_->kernels, view_of(data, coding, port.view.shape), source)(workspace());
+}
+
+Values Context::saved(const View& view) {
+  Values values;
+  make_copy(program_->kernels, values.reset(view.coding, view.shape), view)(workspace());
+  return values;
+}
+
+Context::Inputs Context::save_inputs() {
+  require_inputs();
+  Inputs inputs = {{}, raw_};
+  for (const Port& port : program_->inputs) {
+    inputs.stored.push_back(port.read_on_cpu ? saved(port.view) : Values());
+  }
+  return inputs;
+}
+
+void Context::restore_inputs(Inputs inputs) {
+  for (size_t i = 0; i < inputs.stored.size(); ++i) {
+    const Port& port = program_->inputs[i];
+    if (port.read_on_cpu) {
+      make_copy(program_->kernels, port.view, view_like(port.view, inputs.stored[i]))(workspace());
+    }
+    input_is_set_[i] = true;
+  }
+  raw_ = std::move(inputs.raw);
+}
+
+std::vector<Values> Context::save_outputs() {
+  std::vector<Values> outputs;
+  for (const Port& port : program_->outputs) outputs.push_back(saved(port.view));
+  return outputs;
+}
+
+void Context::show_outputs(std::vector<Values> outputs) {
+  shown_ = std::move(outputs);
+  has_run_ = !shown_.empty();
 }
 
 }  // namespace knapper

@@ -20,6 +20,10 @@ struct Error : std::runtime_error {
   throw Error(KNAPPER_ERROR_ARGUMENT, reason);
 }
 
+[[noreturn]] inline void reject_device(const std::string& reason) {
+  throw Error(KNAPPER_ERROR_DEVICE, reason);
+}
+
 // Nothing in a model file is trusted before it has passed through here.
 inline void require(bool holds, const char* otherwise) {
   if (!holds) reject_model(otherwise);

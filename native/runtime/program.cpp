@@ -42,7 +42,8 @@ void build_layer(LayerBuilder& layer) {
 Port read_port(const Record& record, const std::vector<Tensor>& tensors) {
   Port port;
   port.name = record.text("name");
-  port.view = tensors[record.integer("tensor", 0, int64_t(tensors.size()) - 1)].in_arena();
+  port.tensor = record.integer("tensor", 0, int64_t(tensors.size()) - 1);
+  port.view = tensors[port.tensor].in_arena();
   if (record.kind() == "output") return port;
   port.channel_axis = int(record.integer("channel_axis", -1, port.view.rank() - 1));
   port.bgr = record.integer("bgr", 0, 1);
@@ -54,9 +55,36 @@ Port read_port(const Record& record, const std::vector<Tensor>& tensors) {
   return port;
 }
 
+std::vector<Segment> read_segments(const std::vector<Record>& records,
+                                   const std::vector<Tensor>& tensors,
+                                   const std::vector<Port>& ports, int64_t layer_count) {
+  std::vector<Segment> segments;
+  for (const Record& record : records) {
+    if (record.kind() != "segment") continue;
+    Segment segment(record, tensors, layer_count);
+    if (!segments.empty()) {
+      require(segments.back().end_layer <= segment.first_layer,
+              "its compiled segments overlap or are out of order");
+      require(segments.back().cores == segment.cores, "its segments are for different chips");
+    }
+    for (Segment::Input& input : segment.inputs) {
+      for (size_t i = 0; i < ports.size(); ++i) {
+        if (ports[i].tensor == input.tensor) input.port = int(i);
+      }
+    }
+    segments.push_back(std::move(segment));
+  }
+  if (segments.empty()) {
+    reject_device(
+        "it has no segments compiled for the NPU. Run `knapper export m.knap --format rknn -o "
+        "m.rknn` on a PC, and load the m.rknn.knap that it writes");
+  }
+  return segments;
+}
+
 }  // namespace
 
-Program::Program(Span file, const Kernels& chosen) : kernels(chosen) {
+Program::Program(Span file, const Kernels& chosen, bool on_npu) : kernels(chosen) {
   const std::vector<Record> records = read_records(file);
   require(!records.empty() && records[0].kind() == "model", "it has no model record");
   require(records[0].text("arithmetic") == kArithmetic,
@@ -64,23 +92,41 @@ Program::Program(Span file, const Kernels& chosen) : kernels(chosen) {
   arena_size = records[0].integer("arena_size", 0, kMaxArenaSize);
 
   std::vector<Tensor> tensors;
+  std::vector<const Record*> layer_records;
   for (const Record& record : records) {
     if (record.kind() == "tensor") {
       tensors.emplace_back(record, arena_size);
     } else if (record.kind() == "input" || record.kind() == "output") {
       (record.kind() == "input" ? inputs : outputs).push_back(read_port(record, tensors));
     } else if (record.kind() == "layer") {
-      try {
-        LayerBuilder layer(record, tensors, kernels, heap);
-        build_layer(layer);
-        layers.push_back(layer.finish());
-        scratch_size = std::max(scratch_size, layer.scratch_size());
-      } catch (const Error& error) {
-        reject_model("layer '" + record.text("name") + "' is invalid: " + error.what());
-      }
+      layer_records.push_back(&record);
     }
   }
   require(!outputs.empty(), "it has no outputs");
+  layers.resize(layer_records.size());
+  if (on_npu) segments = read_segments(records, tensors, inputs, layers.size());
+  for (const Segment& segment : segments) {
+    std::fill(layer_records.begin() + segment.first_layer,
+              layer_records.begin() + segment.end_layer, nullptr);
+  }
+
+  std::vector<bool> read_on_cpu(tensors.size(), !on_npu);
+  for (size_t i = 0; i < layers.size(); ++i) {
+    if (!layer_records[i]) continue;
+    const Record& record = *layer_records[i];
+    try {
+      LayerBuilder layer(record, tensors, kernels, heap);
+      build_layer(layer);
+      layers[i] = layer.finish();
+      scratch_size = std::max(scratch_size, layer.scratch_size());
+    } catch (const Error& error) {
+      reject_model("layer '" + record.text("name") + "' is invalid: " + error.what());
+    }
+    for (int64_t index : record.ints("inputs", 0, int64_t(tensors.size()) - 1))
+      read_on_cpu[index] = true;
+  }
+  for (const Port& port : outputs) read_on_cpu[port.tensor] = true;
+  for (Port& port : inputs) port.read_on_cpu = read_on_cpu[port.tensor];
 }
 
 }  // namespace knapper

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/memory.h"
+#include "runtime/segment.h"
 #include "runtime/step.h"
 
 namespace knapper {
@@ -9,19 +10,22 @@ namespace knapper {
 // An input or output of the model.
 struct Port {
   std::string name;
+  int64_t tensor;
   View view;
+  bool read_on_cpu = false;  // otherwise only the NPU needs this input
   int channel_axis = -1;
   bool bgr = false;
   std::vector<float> mean, std;  // one, or one per channel
 };
 
 struct Program {
-  Program(Span file, const Kernels& kernels);
+  Program(Span file, const Kernels& kernels, bool on_npu);
 
   const Kernels& kernels;
   Heap heap;
   std::vector<Port> inputs, outputs;
-  std::vector<std::vector<Step>> layers;
+  std::vector<std::vector<Step>> layers;  // those in a segment have no steps
+  std::vector<Segment> segments;          // in running order; none when simulating
   int64_t arena_size = 0, scratch_size = 0;
 };
 

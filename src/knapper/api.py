@@ -18,10 +18,21 @@ Shape = Sequence[int]
 PerChannel = float | Sequence[float] | Sequence[Sequence[float]]
 
 
-def load(path: PathLike, *, threads: int | None = None) -> Model:
-    """Opens a .knap file. `threads` defaults to KNAPPER_THREADS, or else one per core, up to 8."""
+def load(
+    path: PathLike,
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    cores: Sequence[int] | None = None,
+) -> Model:
+    """Opens a .knap file.
+
+    threads: defaults to KNAPPER_THREADS, or else one per CPU core, up to 8.
+    device: "cpu" simulates. "npu" runs the file's compiled segments on this board's NPU.
+    cores: the NPU cores to use, such as [2] or [0, 1, 2]. By default a run takes an idle one.
+    """
     data = read_file(Path(path), "model file", ModelError)
-    return Model(data, origin=str(path), threads=threads)
+    return Model(data, origin=str(path), threads=threads, device=device, cores=cores)
 
 
 def convert(

@@ -8,10 +8,11 @@ import typer
 
 from knapper.api import load
 from knapper.cli.output import JsonFlag, print_json, print_table, printable
-from knapper.errors import DataError, OutputError, shape_text
+from knapper.errors import DataError, OptionError, OutputError, shape_text
 from knapper.files import check_writable, replacing, text_readings
 
 _TOP_COUNT = 5
+_TIMINGS = {"cpu": "simulated in {:.1f} ms on this CPU", "npu": "ran in {:.1f} ms on the NPU"}
 
 
 def run(
@@ -26,12 +27,16 @@ def run(
     classes: Annotated[
         Path | None, typer.Option(help="A classifier's class names, one per line.")
     ] = None,
+    device: Annotated[str, typer.Option(help="cpu simulates; npu uses this board's NPU.")] = "cpu",
+    cores: Annotated[
+        str | None, typer.Option(help="NPU cores, such as 2 or 0,1,2. Default: an idle one.")
+    ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Simulate a converted model on this CPU."""
+    """Simulate a converted model on this CPU, or run it on this board's NPU."""
     from knapper.data.dataset import read_entry
 
-    loaded = load(model)
+    loaded = load(model, device=device, cores=None if cores is None else _core_numbers(cores))
     specs = loaded._engine.specs
     if len(inputs) % len(specs):
         listed = ", ".join(spec.name for spec in specs)
@@ -66,17 +71,21 @@ def run(
             ]
             runs.append({"inputs": list(map(str, files)), "outputs": outputs})
         else:
-            print(
-                printable(
-                    f"{' '.join(map(str, files))}  (simulated in {milliseconds:.1f} ms on this CPU)"
-                )
-            )
+            timing = _TIMINGS[loaded.device].format(milliseconds)
+            print(printable(f"{' '.join(map(str, files))}  ({timing})"))
             for name, array in results.items():
                 _print_output(_facts(name, array, names), array)
     if output:
         _save_arrays(output, saved)
     if as_json:
-        print_json({"runs": runs})
+        print_json({"device": loaded.device, "runs": runs})
+
+
+def _core_numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise OptionError(f"--cores is '{text}'. List core numbers, such as 2 or 0,1,2.") from None
 
 
 def _is_vector(shape: tuple[int, ...]) -> bool:

@@ -11,6 +11,7 @@ from knapper.layers import LAYER_TYPES, Activation, Input, Layer, Output, Progra
 from knapper.layers.base import ints
 from knapper.layers.program import CompiledSegment
 from knapper.modelfile.container import Record, read_records, write_records
+from knapper.targets import find_target
 
 ARITHMETIC = "float32-multiply-nearest-even"
 
@@ -34,7 +35,7 @@ def encode(program: Program) -> bytes:
                 for port in program.outputs
             ),
             *(_layer_record(layer, index) for layer in program.layers),
-            *(_segment_record(segment, index) for segment in program.compiled),
+            *(_segment_record(segment, index, program.target) for segment in program.compiled),
         ]
     )
 
@@ -84,10 +85,10 @@ def _layer_record(layer: Layer, index: dict[Tensor, int]) -> Record:
     return Record("layer", fields)
 
 
-def _segment_record(segment: CompiledSegment, index: dict[Tensor, int]) -> Record:
+def _segment_record(segment: CompiledSegment, index: dict[Tensor, int], target: str) -> Record:
     inputs, outputs = ([index[each] for each in side] for side in (segment.inputs, segment.outputs))
     changes = {"inputs": inputs, "outputs": outputs, "data": memoryview(segment.data)}
-    return Record("segment", vars(segment) | changes)
+    return Record("segment", vars(segment) | changes | {"cores": find_target(target).cores.value})
 
 
 def read_program(data: bytes, origin: str) -> Program:

@@ -1,19 +1,21 @@
 """One loaded model in the native library."""
 
 import ctypes
+import operator
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from knapper.errors import DataError, KnapperError, ModelError, OptionError, shape_text
+from knapper.errors import DataError, DeviceError, KnapperError, ModelError, OptionError, shape_text
 from knapper.inputs import InputSpec
 from knapper.runtime import library as native
 
 _TYPE_CODES = {np.dtype(name): code for code, name in enumerate(native.ELEMENT_TYPES)}
+_LOAD_ERRORS = {native.ERROR_ARGUMENT: OptionError, native.ERROR_DEVICE: DeviceError}
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,31 @@ def _described(info: native.TensorInfo) -> TensorInfo:
 
 class Engine:
     def __init__(
-        self, data: bytes, origin: str, threads: int | None = None, isa: str | None = None
+        self,
+        data: bytes,
+        origin: str,
+        threads: int | None = None,
+        isa: str | None = None,
+        device: str = "cpu",
+        cores: Sequence[int] | None = None,
     ) -> None:
         if threads is not None and not (isinstance(threads, int) and 0 < threads < 2**31):
             raise OptionError(f"threads is {threads!r}. Use a whole number from 1 up.")
+        if device not in native.DEVICES:
+            raise OptionError(f"The device is {device!r}. Use 'cpu' to simulate, or 'npu'.")
+        self.device = device
         self._library = library = native.library()
         self._handle = handle = ctypes.c_void_p()
-        options = native.Options(ctypes.sizeof(native.Options), threads or 0, isa and isa.encode())
+        options = native.Options(
+            ctypes.sizeof(native.Options),
+            threads or 0,
+            isa and isa.encode(),
+            native.DEVICES.index(device),
+            _core_mask(cores),
+        )
         status = library.knapper_load_memory(data, len(data), options, ctypes.byref(handle))
         if status:
-            error = OptionError if status == native.ERROR_ARGUMENT else ModelError
+            error = _LOAD_ERRORS.get(status, ModelError)
             raise error(f"Can't load {origin}: {native.last_error()}.")
         # At exit a daemon thread may still be running the model.
         weakref.finalize(self, library.knapper_free, handle).atexit = False
@@ -75,17 +92,46 @@ class Engine:
     def run(
         self, arrays: Sequence[np.ndarray], normalized: Sequence[bool] = ()
     ) -> list[np.ndarray]:
-        if len(arrays) != len(self.inputs):
-            names = ", ".join(info.name for info in self.inputs)
-            raise DataError(
-                f"The model takes {len(self.inputs)} input(s) ({names}), but got {len(arrays)}. "
-                "Pass one array per input."
-            )
         with self._lock:
-            for index, array in enumerate(arrays):
-                self._set_input(index, array, index < len(normalized) and normalized[index])
+            self._set_inputs(arrays, normalized)
             self._check(self._library.knapper_run(self._handle))
-            return [self._output(index) for index in range(len(self.outputs))]
+            return self._outputs()
+
+    def map(self, samples: Iterable[Sequence[np.ndarray]]) -> Iterator[list[np.ndarray]]:
+        library, pool, process = self._library, ctypes.c_void_p(), os.getpid()
+
+        def collect() -> list[np.ndarray]:
+            if os.getpid() != process:
+                raise KnapperError("A map() can't go on in a forked process. Start a new one.")
+            with self._lock:
+                self._check(library.knapper_pool_collect(pool))
+                return self._outputs()
+
+        with self._lock:
+            self._check(library.knapper_pool_create(self._handle, ctypes.byref(pool)))
+        try:
+            remaining, pending, failure = iter(samples), 0, None
+            while True:
+                try:
+                    if (arrays := next(remaining, None)) is None:
+                        break
+                    with self._lock:
+                        self._set_inputs(arrays)
+                        self._check(library.knapper_pool_submit(pool))
+                except Exception as error:  # it waits its turn, so no earlier result is lost
+                    failure = error
+                    break
+                pending += 1
+                if pending == library.knapper_pool_capacity(pool):
+                    pending -= 1
+                    yield collect()
+            for _ in range(pending):
+                yield collect()
+            if failure is not None:
+                raise failure
+        finally:
+            if os.getpid() == process:  # a forked child has none of the threads to wait for
+                library.knapper_pool_free(pool)
 
     def time_layers(self) -> np.ndarray:
         """Seconds per layer of one more run on the last inputs."""
@@ -95,6 +141,16 @@ class Engine:
                 self._library.knapper_internal_time_layers(self._handle, seconds.ctypes.data)
             )
         return seconds
+
+    def _set_inputs(self, arrays: Sequence[np.ndarray], normalized: Sequence[bool] = ()) -> None:
+        if len(arrays) != len(self.inputs):
+            names = ", ".join(info.name for info in self.inputs)
+            raise DataError(
+                f"The model takes {len(self.inputs)} input(s) ({names}), but got {len(arrays)}. "
+                "Pass one array per input."
+            )
+        for index, array in enumerate(arrays):
+            self._set_input(index, array, index < len(normalized) and normalized[index])
 
     def _set_input(self, index: int, array: np.ndarray, normalized: bool) -> None:
         array = _checked(array, self.inputs[index])
@@ -113,6 +169,9 @@ class Engine:
             )
         )
 
+    def _outputs(self) -> list[np.ndarray]:
+        return [self._output(index) for index in range(len(self.outputs))]
+
     def _output(self, index: int) -> np.ndarray:
         array = np.empty(self.outputs[index].shape, np.float32)
         code = _TYPE_CODES[array.dtype]
@@ -126,7 +185,8 @@ class Engine:
     @staticmethod
     def _check(status: int) -> None:
         if status:
-            raise KnapperError(f"The model failed to run: {native.last_error()}.")
+            error = DeviceError if status == native.ERROR_DEVICE else KnapperError
+            raise error(f"The model failed to run: {native.last_error()}.")
 
 
 _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
@@ -140,6 +200,20 @@ def _renew_locks() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _core_mask(cores: Sequence[int] | None) -> int:
+    if cores is None:
+        return 0
+    try:
+        numbers = set(map(operator.index, cores))
+    except TypeError:
+        numbers = set()
+    if not numbers or not numbers <= set(range(32)):
+        raise OptionError(
+            f"cores is {cores!r}. List NPU cores by number, such as [0] or [0, 1, 2]."
+        )
+    return sum(1 << number for number in numbers)
 
 
 def _checked(array: np.ndarray, info: TensorInfo) -> np.ndarray:

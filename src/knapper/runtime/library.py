@@ -10,11 +10,18 @@ from knapper.errors import KnapperError
 
 ELEMENT_TYPES = ("float32", "float16", "int8", "uint8")
 CHANNELS_LAST, NORMALIZED = 1, 2
-ERROR_ARGUMENT = -1
+ERROR_ARGUMENT, ERROR_DEVICE = -1, -6
+DEVICES = ("cpu", "npu")
 
 
 class Options(ctypes.Structure):
-    _fields_ = (("struct_size", c_uint32), ("threads", c_int32), ("isa", c_char_p))
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("threads", c_int32),
+        ("isa", c_char_p),
+        ("device", c_int32),
+        ("cores", c_uint32),
+    )
 
 
 class TensorInfo(ctypes.Structure):
@@ -40,6 +47,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "set_input": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_int32, c_uint32),
     "run": (c_int32, c_void_p),
     "get_output": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_int32),
+    "pool_create": (c_int32, c_void_p, POINTER(c_void_p)),
+    "pool_free": (None, c_void_p),
+    "pool_capacity": (c_int32, c_void_p),
+    "pool_submit": (c_int32, c_void_p),
+    "pool_collect": (c_int32, c_void_p),
     "last_error": (c_char_p,),
     "internal_layer_count": (c_int64, c_void_p),
     "internal_time_layers": (c_int32, c_void_p, c_void_p),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,14 +18,27 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """A converted model, simulated on this CPU. Get one from `convert` or `load`.
+    """A converted model, simulated on this CPU or run on the NPU. Get one from `convert` or `load`.
 
     Threads may share it; their runs take turns.
     """
 
-    def __init__(self, data: bytes, *, origin: str, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        data: bytes,
+        *,
+        origin: str,
+        threads: int | None = None,
+        device: str = "cpu",
+        cores: Sequence[int] | None = None,
+    ) -> None:
         self._data = data
-        self._engine = Engine(data, origin, threads)
+        self._engine = Engine(data, origin, threads, device=device, cores=cores)
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu", which is the simulator, or "npu"."""
+        return self._engine.device
 
     @property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -40,6 +54,19 @@ class Model:
         Returns real values, in the source model's order, shapes and layout.
         """
         return self._engine.run([np.asarray(array) for array in arrays])
+
+    def map(
+        self, samples: Iterable[ArrayLike | tuple[ArrayLike, ...]]
+    ) -> Iterator[list[np.ndarray]]:
+        """Yields what `run` gives for each sample, in order, running one on each core at once.
+
+        A sample is an array, or a tuple with one per input. At most two samples per core are read
+        ahead. An error is raised in its sample's turn, and ends the iteration.
+        """
+        return self._engine.map(
+            [np.asarray(array) for array in (sample if isinstance(sample, tuple) else [sample])]
+            for sample in samples
+        )
 
     def run_image(self, image: PathLike | ArrayLike) -> list[np.ndarray]:
         """Runs on a picture file or an RGB height x width x 3 array, fitted to the input."""

@@ -1,0 +1,67 @@
+#include "runtime/rknnrt.h"
+
+#include <cstdlib>
+#include <iterator>
+#include <type_traits>
+
+#include "runtime/error.h"
+
+#ifndef _WIN32
+#include <dlfcn.h>
+#endif
+
+namespace knapper::rknn {
+
+Library open_library() {
+#ifdef _WIN32
+  reject_device("Rockchip's runtime doesn't exist for Windows. Simulate on the device 'cpu'");
+#else
+  const char* named = std::getenv("KNAPPER_RKNNRT");
+  const std::string path = named && *named ? named : "librknnrt.so";
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!handle) {
+    const char* reason = dlerror();
+    reject_device("the NPU needs Rockchip's runtime, and " + path + " can't be opened (" +
+                  (reason ? reason : "no reason given") +
+                  "). On a board, install librknnrt.so or set KNAPPER_RKNNRT to its path. "
+                  "Elsewhere, simulate on the device 'cpu'");
+  }
+  const auto bind = [&](auto& entry, const char* name) {
+    entry = reinterpret_cast<std::remove_reference_t<decltype(entry)> >(dlsym(handle, name));
+    if (entry) return;
+    dlclose(handle);
+    reject_device(path + " has no " + name + ". Set KNAPPER_RKNNRT to a full librknnrt.so");
+  };
+  Library library;
+  bind(library.init, "rknn_init");
+  bind(library.dup_context, "rknn_dup_context");
+  bind(library.destroy, "rknn_destroy");
+  bind(library.query, "rknn_query");
+  bind(library.set_core_mask, "rknn_set_core_mask");
+  bind(library.inputs_set, "rknn_inputs_set");
+  bind(library.run, "rknn_run");
+  bind(library.outputs_get, "rknn_outputs_get");
+  bind(library.outputs_release, "rknn_outputs_release");
+  return library;
+#endif
+}
+
+std::string describe_status(int status) {
+  static constexpr const char* kMeanings[] = {"a general failure",
+                                              "a timeout",
+                                              "the NPU is unavailable",
+                                              "out of memory",
+                                              "an invalid parameter",
+                                              "an invalid model",
+                                              "an invalid context",
+                                              "an invalid input",
+                                              "an invalid output",
+                                              "the runtime and the driver don't match",
+                                              "an incompatible precompiled model",
+                                              "an incompatible optimization level",
+                                              "the model is for another chip"};
+  const bool known = status < 0 && status >= -int(std::size(kMeanings));
+  return std::to_string(status) + (known ? std::string(" (") + kMeanings[-status - 1] + ")" : "");
+}
+
+}  // namespace knapper::rknn
