@@ -10,9 +10,20 @@ import knapper
 from knapper.cli import main
 from knapper.vendor.environment import find_python
 from tests.samples import classifier_model, picture, save
+from tests.vendor.stand_ins import Bench
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 INSTALLED_VENDOR_PYTHON = find_python()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Only a test that uses `vendor_python` finds the toolkit. This precedes every fixture."""
+    os.environ["KNAPPER_HOME"] = str(Path(os.devnull) / "knapper")
+    os.environ.pop("KNAPPER_SIMULATE", None)
+    os.environ.pop("KNAPPER_VENDOR_PYTHON", None)
+    if INSTALLED_VENDOR_PYTHON and "vendor_python" in getattr(item, "fixturenames", ()):
+        os.environ["KNAPPER_VENDOR_PYTHON"] = str(INSTALLED_VENDOR_PYTHON)
 
 
 @pytest.fixture(scope="session")
@@ -71,3 +82,9 @@ def vendor_python():
         missing = pytest.fail if os.environ.get("CI") else pytest.skip
         missing("needs Rockchip's toolkit: run `knapper vendor install`")
     return INSTALLED_VENDOR_PYTHON
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """A fake adb with no board attached, and on request a stand-in for the toolkit."""
+    return Bench(tmp_path / "bench", monkeypatch)
