@@ -68,6 +68,10 @@ def dataset(tmp_path, photos):
         "init_runtime": "target=None device_id=None perf_debug=False eval_mem=False "
         "async_mode=False core_mask=0 fallback_prior_device='cpu'",
         "inference": "inputs data_format=None inputs_pass_through=None get_frame_id=False",
+        "eval_perf": "is_print=True fix_freq=True",
+        "eval_memory": "is_print=True",
+        "get_sdk_version": "",
+        "list_devices": "",
         "release": "",
     }.items(),
 )

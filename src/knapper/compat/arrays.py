@@ -10,16 +10,21 @@ from knapper.errors import DataError, OptionError, shape_text
 from knapper.inputs import InputSpec
 
 
+def array_list(inputs: Any) -> list[np.ndarray]:
+    if isinstance(inputs, np.ndarray):
+        inputs = [inputs]
+    if not isinstance(inputs, list | tuple) or not all(
+        isinstance(each, np.ndarray | np.generic) and each.dtype.kind in "biuf" for each in inputs
+    ):
+        raise DataError("inputs must be a list of NumPy arrays of numbers, one per model input.")
+    return [np.asarray(each) for each in inputs]
+
+
 def in_model_layout(
     inputs: Any, data_format: Any, pass_through: Any, specs: Sequence[InputSpec], log: Log
 ) -> tuple[list[np.ndarray], list[bool]]:
     """One array per input, and for each whether it is already normalized."""
-    if isinstance(inputs, np.ndarray):
-        inputs = [inputs]
-    if not isinstance(inputs, list | tuple) or not all(
-        isinstance(each, np.ndarray | np.generic) for each in inputs
-    ):
-        raise DataError("inputs must be a list of NumPy arrays, one per input of the model.")
+    inputs = array_list(inputs)
     if len(inputs) < len(specs):
         raise DataError(f"The model has {len(specs)} inputs, but got {len(inputs)}.")
     if len(inputs) > len(specs):
@@ -35,7 +40,7 @@ def in_model_layout(
         bool(flag) for flag in _per_input("inputs_pass_through", pass_through, len(specs))
     ]
     arrays = [
-        _arranged(np.asarray(array), spec, layout == "nhwc" and not untouched)
+        _arranged(array, spec, layout == "nhwc" and not untouched)
         for array, spec, layout, untouched in zip(inputs, specs, formats, normalized, strict=False)
     ]
     return arrays, normalized

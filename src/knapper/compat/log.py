@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -32,6 +32,11 @@ class Log(Progress):
 
     def error(self, message: str) -> None:
         self._write(f"E {message}")
+
+    def report(self, method: str, summary: str, warnings: Iterable[str]) -> None:
+        self.info(f"{method}: {summary}")
+        for warning in warnings:
+            self.warning(f"{method}: {warning}")
 
     def _write(self, line: str) -> None:
         print(line, file=sys.stderr)

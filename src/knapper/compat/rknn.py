@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,12 +12,23 @@ import numpy as np
 
 from knapper import api
 from knapper.compat.arrays import in_model_layout
+from knapper.compat.attached import AttachedModel
 from knapper.compat.log import Log, on_failure
-from knapper.compat.settings import DEFAULT_ALGORITHM, Settings, read_settings, refuse_unhandled
-from knapper.errors import KnapperError, OptionError
+from knapper.compat.model_files import ForeignModel, read_model, write_model
+from knapper.compat.settings import (
+    DEFAULT_ALGORITHM,
+    Settings,
+    changed,
+    read_settings,
+    refuse_unhandled,
+)
+from knapper.errors import DeviceError, KnapperError, ModelError, OptionError
 from knapper.files import PathLike
 from knapper.options import BuildOptions, ImportOptions
 from knapper.runtime.model import Model
+from knapper.targets import find_target
+from knapper.vendor import adb
+from knapper.vendor.board import Board
 
 if TYPE_CHECKING:
     from knapper.importers import SourceModel
@@ -39,8 +52,8 @@ class RKNN:
         self._log = Log(bool(verbose), verbose_file)
         self._settings: Settings | None = None
         self._source: SourceModel | None = None
-        self._model: Model | None = None
-        self._running = False
+        self._model: Model | ForeignModel | None = None
+        self._runtime: Model | AttachedModel | None = None
 
     @on_failure(-1)
     def config(
@@ -97,7 +110,7 @@ class RKNN:
         from knapper.importers import import_model
 
         settings = self._configured()
-        self._source, self._model, self._running = None, None, False
+        self._unload()
         for name, tensors in (("inputs", inputs), ("outputs", outputs)):
             if not isinstance(tensors, list | tuple | None):
                 raise OptionError(f"{name} is {tensors!r}. Give a list of tensor names.")
@@ -165,19 +178,25 @@ class RKNN:
     @on_failure(-1)
     def export_rknn(self, export_path: PathLike, **kwargs: Any) -> int:
         path = _path(export_path)
-        self._built().save(path)
+        model = self._simulable()
+        self._model = write_model(model, path, self._vendor_config(), self._log) or model
         for name in kwargs:
             self._log.warning(f"export_rknn: the argument '{name}' has no effect.")
-        if path.suffix.lower() != ".knap":
-            self._log.warning(
-                f"export_rknn: {path} is in Knapper's format. Rockchip's runtime won't load it."
-            )
         return 0
 
     @on_failure(-1)
     def load_rknn(self, path: PathLike) -> int:
-        self._source, self._model, self._running = None, None, False
-        self._model = api.load(_path(path))
+        self._unload()
+        model = read_model(_path(path))
+        if isinstance(model, ForeignModel):
+            try:
+                attached = adb.READY in adb.device_states().values()
+            except DeviceError as error:
+                raise ModelError(f"{model.explanation} {error}") from None
+            if not attached:
+                raise ModelError(f"{model.explanation} No board is attached.")
+            self._log.warning(f"load_rknn: {model.explanation}")
+        self._model = model
         return 0
 
     @on_failure(-1)
@@ -191,14 +210,28 @@ class RKNN:
         core_mask: int = 0,
         fallback_prior_device: str = "cpu",
     ) -> int:
-        given = _arguments(locals())
-        board_flags = ("perf_debug", "eval_mem", "async_mode")
-        refuse_unhandled(self.init_runtime, given, set(board_flags))
-        self._built()
-        for name in board_flags:
-            if given[name]:
-                self._log.warning(f"init_runtime: {name} has no effect in the simulator.")
-        self._running = True
+        options = changed(self.init_runtime, _arguments(locals()))
+        self._stop()
+        model = self._built()
+        if target is None:
+            if needy := sorted(options.keys() - {"perf_debug", "eval_mem", "async_mode"}):
+                raise OptionError(f"{needy[0]} is for a board. Pass target too, or leave it out.")
+        elif os.environ.get("KNAPPER_SIMULATE") == "1":
+            chip = find_target(options.pop("target"))
+            self._simulable()
+            self._log.warning(
+                "init_runtime: KNAPPER_SIMULATE=1, so results are simulated on this computer. "
+                f"They don't come from an {chip.name}."
+            )
+        else:
+            options = {k: v for k, v in options.items() if k not in ("target", "device_id")}
+            self._runtime = AttachedModel(
+                model, target, device_id, options, self._vendor_config(), self._log
+            )
+            return 0
+        self._runtime = self._simulable()
+        for name in options:
+            self._log.warning(f"init_runtime: {name} has no effect in the simulator.")
         return 0
 
     @on_failure(None)
@@ -209,24 +242,87 @@ class RKNN:
         inputs_pass_through: list[int] | None = None,
         get_frame_id: bool = False,
     ) -> list[np.ndarray]:
-        if not self._running:
+        if self._runtime is None:
             raise OptionError("Call init_runtime before inference.")
         if get_frame_id:
-            self._log.warning("inference: get_frame_id has no effect in the simulator.")
-        engine = self._built()._engine
+            self._log.warning("inference: get_frame_id has no effect.")
+        if isinstance(self._runtime, AttachedModel):
+            return self._runtime.inference(inputs, data_format, inputs_pass_through)
+        engine = self._runtime._engine
         return engine.run(
             *in_model_layout(inputs, data_format, inputs_pass_through, engine.specs, self._log)
         )
 
+    @on_failure(-1)
+    def eval_perf(self, is_print: bool = True, fix_freq: bool = True) -> Any:
+        board = self._board()
+        result = board.eval_perf(is_print, fix_freq)
+        print(board.printed, end="")
+        return result
+
+    @on_failure(-1)
+    def eval_memory(self, is_print: bool = True) -> Any:
+        board = self._board()
+        result = board.eval_memory(is_print)
+        print(board.printed, end="")
+        return result
+
+    @on_failure(-1)
+    def get_sdk_version(self) -> Any:
+        return self._board().get_sdk_version()
+
+    def list_devices(self) -> tuple[list[str], list[str]]:
+        """The ids of adb devices, and of NTB devices, which only first-generation chips are."""
+        try:
+            states = adb.device_states()
+        except DeviceError as error:
+            self._log.warning(f"list_devices: {error}")
+            return [], []
+        for name, state in states.items():
+            if state != adb.READY:
+                self._log.warning(f"list_devices: {name} is not ready: {state}.")
+        ready = [name for name, state in states.items() if state == adb.READY]
+        print(f"Boards attached through adb: {', '.join(ready) or 'none'}")
+        return ready, []
+
     def release(self) -> None:
-        self._settings, self._source, self._model, self._running = None, None, None, False
+        self._unload()
+        self._settings = None
+
+    def _stop(self) -> None:
+        if isinstance(self._runtime, AttachedModel):
+            self._runtime.board.close()
+        self._runtime = None
+
+    def _unload(self) -> None:
+        self._stop()
+        self._source, self._model = None, None
+
+    def _board(self) -> Board:
+        if self._runtime is None:
+            raise OptionError("Call init_runtime, with a target, first.")
+        if not isinstance(self._runtime, AttachedModel):
+            raise DeviceError(
+                "This needs a board, and the simulator is running. Attach one, and pass its chip "
+                "to init_runtime as target, without KNAPPER_SIMULATE."
+            )
+        return self._runtime.board
+
+    def _vendor_config(self) -> Mapping[str, Any]:
+        return self._settings.vendor_config if self._settings else {}
+
+    def _simulable(self) -> Model:
+        model = self._built()
+        if isinstance(model, ForeignModel):
+            raise ModelError(model.explanation)
+        return model
 
     def _configured(self) -> Settings:
         if self._settings is None:
             raise OptionError("Call config, with a target_platform, before loading a model.")
         return self._settings
 
-    def _built(self) -> Model:
+    def _built(self) -> Model | ForeignModel:
         if self._model is None:
             raise OptionError("There is no model yet. Call build or load_rknn first.")
         return self._model

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from knapper.api import per_input
 from knapper.errors import OptionError, suggestion
 from knapper.targets import find_target
@@ -14,7 +16,31 @@ _CHOICES = {
     "quantized_algorithm": ("normal",),
     "quantized_method": ("channel", "layer"),
 }
-_HANDLED = {"mean_values", "std_values", "target_platform", "quant_img_RGB2BGR", *_CHOICES}
+# These concern only how Rockchip's compiler builds the file. It checks their values.
+_FOR_THE_COMPILER = (
+    "optimization_level",
+    "custom_string",
+    "remove_weight",
+    "compress_weight",
+    "single_core_mode",
+    "mini_rknn",
+    "enable_flash_attention",
+    "memory_plan_strategy",
+    "compute_order",
+    "disable_rules",
+    "sram_prefer",
+    "nbuf_prefer",
+    "enable_const_share",
+    "enable_core0_only_mode",
+)
+_HANDLED = {
+    "mean_values",
+    "std_values",
+    "target_platform",
+    "quant_img_RGB2BGR",
+    *_CHOICES,
+    *_FOR_THE_COMPILER,
+}
 
 
 class _Default(str):
@@ -32,6 +58,7 @@ class Settings:
     bgr: bool | list[bool]
     effort: str
     per_channel: bool
+    vendor_config: Mapping[str, Any]
 
 
 def read_settings(config: Callable[..., Any], given: Mapping[str, Any]) -> Settings:
@@ -51,7 +78,27 @@ def read_settings(config: Callable[..., Any], given: Mapping[str, Any]) -> Setti
         bgr=[bool(flag) for flag in bgr] if isinstance(bgr, list | tuple) else bool(bgr),
         effort="balanced" if given["quantized_algorithm"] is DEFAULT_ALGORITHM else "fast",
         per_channel=given["quantized_method"] == "channel",
+        vendor_config={
+            name: value
+            for name, value in changed(config, given).items()
+            if name in _FOR_THE_COMPILER
+        },
     )
+
+
+def changed(method: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that don't have their default value."""
+    parameters = inspect.signature(method).parameters
+
+    def is_default(name: str, value: Any) -> bool:
+        default = parameters[name].default
+        return value is default or (np.isscalar(value) and value == default)
+
+    return {
+        name: value
+        for name, value in given.items()
+        if name not in parameters or not is_default(name, value)
+    }
 
 
 def refuse_unhandled(
@@ -59,13 +106,11 @@ def refuse_unhandled(
 ) -> None:
     """An argument that would have no effect may only have its default value."""
     parameters = inspect.signature(method).parameters
-    for name, value in given.items():
+    for name, value in changed(method, given).items():
         if name in handled:
             continue
         if name not in parameters:
             raise OptionError(
                 f"The argument '{name}' is not supported.{suggestion(name, parameters)}"
             )
-        default = parameters[name].default
-        if value is not default and (default is None or value != default):
-            raise OptionError(f"{name}={value!r} is not supported. Leave it out.")
+        raise OptionError(f"{name}={value!r} is not supported. Leave it out.")

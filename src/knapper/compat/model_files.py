@@ -1,0 +1,82 @@
+"""What export_rknn writes and load_rknn reads: our format, or a real .rknn with ours beside it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from knapper.compat.log import Log
+from knapper.errors import ModelError, VendorError
+from knapper.files import read_file
+from knapper.modelfile import read_program
+from knapper.modelfile.container import MAGIC
+from knapper.runtime.model import Model
+from knapper.vendor.chips import check_served
+from knapper.vendor.environment import find_python
+
+
+@dataclass(frozen=True)
+class ForeignModel:
+    """A .rknn without our file. Only a board can run it."""
+
+    data: bytes
+    explanation: str
+
+
+def read_model(path: Path) -> Model | ForeignModel:
+    from knapper.export.rknn.sidecar import belongs_to, sidecar_of
+
+    data = read_file(path, "model file", ModelError)
+    sidecar = sidecar_of(path)
+    if data.startswith(MAGIC) or not (path.suffix.lower() == ".rknn" or sidecar.exists()):
+        return Model(data, origin=str(path))
+    reason = f"{sidecar.name}, which Knapper writes beside its own exports, is not there."
+    if sidecar.exists():
+        try:
+            ours = read_file(sidecar, "model file", ModelError)
+            model = Model(ours, origin=str(sidecar))
+            if belongs_to(read_program(ours, str(sidecar)), data):
+                return model
+            reason = f"{sidecar.name} beside it belongs to another export: their hashes differ."
+        except ModelError as error:
+            reason = f"Knapper's file beside it is unusable. {error}"
+    return ForeignModel(
+        data,
+        f"{path} can't be simulated. Rockchip's .rknn format is closed and runs only on a board, "
+        f"and {reason} To simulate, convert and export the source model again.",
+    )
+
+
+def write_model(
+    model: Model, path: Path, vendor_config: Mapping[str, Any], log: Log
+) -> Model | None:
+    """If a real .rknn was written, returns the model that carries it."""
+    ours_on_purpose = path.suffix.lower() == ".knap"
+    if not ours_on_purpose and find_python():
+        from knapper.export.rknn import CompileOptions, export_rknn
+        from knapper.export.rknn.sidecar import sidecar_of
+
+        audit = export_rknn(model._data, path, CompileOptions(vendor_config=vendor_config), log)
+        log.report("export_rknn", audit.summary, audit.findings)
+        sidecar = sidecar_of(path)
+        return Model(read_file(sidecar, "model file", ModelError), origin=str(sidecar))
+    model.save(path)
+    if not ours_on_purpose:
+        log.warning(
+            f"export_rknn: {path} is in Knapper's format. Rockchip's runtime won't load it. "
+            f"{_way_to_a_real_file(model)}"
+        )
+    if vendor_config:
+        log.warning(
+            f"export_rknn: {path} did not go through Rockchip's compiler, so these have no "
+            f"effect on it: {', '.join(vendor_config)}."
+        )
+    return None
+
+
+def _way_to_a_real_file(model: Model) -> str:
+    try:
+        check_served(read_program(model._data, "the model").target)
+    except VendorError as refusal:
+        return str(refusal)
+    return "For a file that it will load, run `knapper vendor install` and export again."
