@@ -4,8 +4,10 @@ from pathlib import Path
 import pytest
 
 import knapper
+from knapper.modelfile.program import decode
 from knapper.runtime.library import library_path
 from tests.native import programs
+from tests.native.standin import write_compiled
 
 
 def compiled(source, folder):
@@ -38,3 +40,14 @@ def test_misuse_returns_the_documented_codes(tmp_path):
     arguments = [model, tmp_path / "damaged.knap", tmp_path / "absent.knap"]
     result = subprocess.run([program, *arguments], capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, "")
+
+
+def test_the_npu_and_its_pool_match_the_simulator(tmp_path, standin, monkeypatch):
+    plain = tiny_knap(tmp_path, [programs.PLANAR_PIXELS])
+    model = write_compiled(decode(plain.read_bytes()), tmp_path / "compiled.knap")
+    program = compiled(Path(__file__).with_name("npu_pool.c"), tmp_path)
+    monkeypatch.setenv("STANDIN_FAIL_RUN", "1")
+    result = subprocess.run([program, model, plain], capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")
+    assert standin.events("mask") == [1, 2, 4]
+    assert standin.open_contexts() == 0
