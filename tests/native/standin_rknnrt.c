@@ -35,7 +35,10 @@ static int started, finished, most_at_once;
 static int setting(const char* name) { return getenv(name) ? atoi(getenv(name)) : 0; }
 
 static void note(const char* event, int value) {
-  FILE* log = fopen(getenv("STANDIN_LOG"), "a");
+  /* Read once: a model that is freed late must not write to the next test's log. */
+  static char* path;
+  if (!path) path = strdup(getenv("STANDIN_LOG"));
+  FILE* log = fopen(path, "a");
   if (!log) return;
   fprintf(log, "%s %d\n", event, value);
   fclose(log);
