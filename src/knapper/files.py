@@ -71,6 +71,12 @@ def check_writable(path: Path) -> None:
         raise OutputError(f"Can't write {path}: the folder {path.parent} does not exist.")
 
 
+def check_output(path: Path, source: Path) -> None:
+    check_writable(path)
+    if path.resolve() == source.resolve():
+        raise OutputError(f"The output {path} is the source model. Name another file.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""

@@ -40,6 +40,15 @@ class CompileOptions:
     vendor_config: Mapping[str, Any] = field(default_factory=dict)  # for its `config`
     time_limit: float = 1800  # seconds, for each of its steps
 
+    def __post_init__(self) -> None:
+        if not self.time_limit > 0:
+            raise OptionError(f"The time limit is {self.time_limit}. Give a number of seconds.")
+        for name in self.vendor_config:
+            if name.startswith(("quant", "mean_", "std_", "target_", "dynamic_", "auto_hybrid")):
+                raise OptionError(
+                    f"The vendor's '{name}' is settled when the model is converted. Leave it out."
+                )
+
 
 @dataclass(frozen=True)
 class BuildOptions:

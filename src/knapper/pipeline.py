@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from knapper import accuracy, modelfile
-from knapper.data.dataset import open_dataset
+from knapper.data.dataset import Sample, open_dataset
 from knapper.importers import SourceModel, import_model
 from knapper.layers import Program
 from knapper.lower import lower
@@ -26,6 +26,7 @@ class Conversion:
     program: Program
     comparison: accuracy.Comparison
     notices: list[str]
+    sample: Sample  # one that the comparison used
 
     def log_notices(self) -> None:
         for notice in self.notices:
@@ -58,4 +59,6 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
 
     progress.stage("Comparing with float")
     comparison = accuracy.compare(model, program, reference)
-    return Conversion(model, program, comparison, notices + comparison.doubts())
+    return Conversion(
+        model, program, comparison, notices + comparison.doubts(), reference.samples[0]
+    )

@@ -6,13 +6,17 @@ from typing import Annotated
 import typer
 
 from knapper.cli.convert import convert
+from knapper.cli.export import export
 from knapper.cli.inspect import inspect
 from knapper.cli.run import run
+from knapper.cli.selftest import selftest
+from knapper.cli.vendor import vendor
 from knapper.errors import KnapperError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, run, inspect):
+for command in (convert, run, inspect, export, selftest):
     app.command()(command)
+app.add_typer(vendor)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from knapper.cli.arguments import parse_input, parse_numbers
+from knapper.cli.export import TimeLimit, VendorOptions, audit_facts, compile_options, print_audit
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, progress_bars
-from knapper.errors import OutputError
-from knapper.files import check_writable
+from knapper.files import check_output
 from knapper.options import BuildOptions, ImportOptions
 
 if TYPE_CHECKING:
+    from knapper.export.rknn import Audit
     from knapper.pipeline import Conversion
 
 
@@ -25,7 +26,7 @@ def convert(
         typer.Option(
             "--output",
             "-o",
-            help="The file to write. By default, the source's name with .knap, here.",
+            help="A .knap or .rknn file. By default NAME.knap, here.",
         ),
     ] = None,
     dataset: Annotated[
@@ -71,9 +72,11 @@ def convert(
         str,
         typer.Option(metavar="auto|int8|float16", help="The stored type of inputs and outputs."),
     ] = "auto",
+    vendor_options: VendorOptions = None,
+    time_limit: TimeLimit = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Convert a model to one .knap file, and compare it with the original."""
+    """Convert a model for a chip, and compare it with the original."""
     importing = ImportOptions(
         inputs=[parse_input(text) for text in inputs or ()],
         outputs=outputs or (),
@@ -83,26 +86,38 @@ def convert(
     )
     building = BuildOptions(target, dataset, effort, io)
     output = output or Path(f"{source.stem}.knap")
-    check_writable(output)
-    if output.resolve() == source.resolve():
-        raise OutputError(f"The output {output} is the source model. Name another file.")
+    check_output(output, source)
+    compiles = output.suffix.lower() == ".rknn"
+    compiling = compile_options(vendor_options, time_limit, wanted=compiles)
 
     from knapper import pipeline
 
+    if compiles:
+        from knapper.export import rknn
+
+        rknn.toolkit_for(target)  # before the work, not after it
+    audit = None
     with progress_bars() as progress:
         conversion = pipeline.convert(source, importing, building, progress)
-        conversion.model.save(output)
-    _report(conversion, output, as_json)
+        if compiles:
+            audit = rknn.export_rknn(
+                conversion.model._data, output, compiling, progress, conversion.sample
+            )
+        else:
+            conversion.model.save(output)
+    _report(conversion, audit, output, as_json)
 
 
-def _report(conversion: Conversion, output: Path, as_json: bool) -> None:
+def _report(conversion: Conversion, audit: Audit | None, output: Path, as_json: bool) -> None:
     from knapper.cli.describe import describe, print_overview
 
     facts = describe(conversion.program, len(conversion.model._data))
     deviations = conversion.comparison.deviations
+    notices = conversion.notices + (audit.findings if audit else [])
     if as_json:
+        facts |= audit_facts(audit, output) if audit else {}
         errors = [vars(each) | {"sqnr_db": each.sqnr_db} for each in deviations]
-        print_json({"file": str(output), **facts, "errors": errors, "warnings": conversion.notices})
+        print_json({"file": str(output), **facts, "errors": errors, "warnings": notices})
     else:
         print(f"Wrote {output}")
         print_overview(facts)
@@ -116,4 +131,7 @@ def _report(conversion: Conversion, output: Path, as_json: bool) -> None:
             for each in deviations
         ]
         print_table(("Output", "Relative L2", "SQNR"), rows, right=[1, 2])
-    print_notices(conversion.notices)
+        if audit:
+            print()
+            print_audit(audit, output)
+    print_notices(notices)

@@ -99,7 +99,7 @@ class Layer:
 
     @property
     def shares_scale(self) -> bool:
-        """Whether it only picks among its first input's values, so that their codes can stay."""
+        """Whether its output keeps its first input's grid: it only picks or blends values."""
         return False
 
     def dense_axis(self, tensor: Tensor) -> int | None:

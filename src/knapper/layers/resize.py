@@ -34,7 +34,7 @@ class Resize(Layer):
 
     @property
     def shares_scale(self) -> bool:
-        return self.mode == "nearest"
+        return self.mode != "cubic"
 
     def dense_axis(self, tensor: Tensor) -> int | None:
         return 1

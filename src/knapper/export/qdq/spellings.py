@@ -5,6 +5,7 @@ from functools import singledispatch
 import numpy as np
 
 from knapper.export.qdq.activations import grid_of_sums, spell_activation
+from knapper.export.qdq.averages import as_convolutions
 from knapper.export.qdq.writer import Writer
 from knapper.layers import Layer
 from knapper.layers.arithmetic import Activate, Binary
@@ -18,12 +19,13 @@ from knapper.layers.resize import Resize
 def spell(layer: Layer, writer: Writer) -> str:
     """Returns the layer's result, before its own rounding."""
     value, activation = _operation(layer, writer), layer.activation
-    if activation is None:
-        return value
-    if layer.has_weights and layer.dtype == "int8" and activation.function != "clip":
+    if activation and layer.has_weights and layer.dtype == "int8" and activation.function != "clip":
         # Without a pair right after it, the vendor silently runs the convolution in float16.
         value = writer.rounded(value, *grid_of_sums(activation, layer.output))
-    return spell_activation(activation, value, writer)
+    value = spell_activation(activation, value, writer) if activation else value
+    if isinstance(layer, Linear) and len(layer.output.shape) != 2:
+        return _rows_again(layer, value, writer)
+    return value
 
 
 @singledispatch
@@ -88,8 +90,22 @@ def _linear(layer: Linear, writer: Writer) -> str:
         return writer.node(
             "Gemm", writer.read(x), writer.read(weights), _bias(layer, writer), transB=1
         )
-    matrix = writer.read_constant(weights.values.T, weights.scale, weights.zero_point, axis=1)
-    return writer.node("Add", writer.node("MatMul", writer.read(x), matrix), _bias(layer, writer))
+    # The vendor takes int8 weights and a bias together only in Gemm and Conv.
+    rows = writer.node("Reshape", writer.read(x), (1, 1, -1, x.shape[-1]))
+    rows = writer.rounded(rows, x.scale, x.zero_point)
+    pixels = writer.rounded(
+        writer.node("Transpose", rows, perm=(0, 3, 1, 2)), x.scale, x.zero_point
+    )
+    filters = writer.read_constant(
+        weights.values[..., None, None], weights.scale, weights.zero_point
+    )
+    return writer.node("Conv", pixels, filters, _bias(layer, writer), kernel_shape=(1, 1))
+
+
+def _rows_again(layer: Linear, value: str, writer: Writer) -> str:
+    y = layer.output
+    rows = writer.node("Transpose", writer.rounded(value, y.scale, y.zero_point), perm=(0, 2, 3, 1))
+    return writer.node("Reshape", writer.rounded(rows, y.scale, y.zero_point), y.shape)
 
 
 @_operation.register
@@ -110,6 +126,8 @@ def _nothing(layer: Layer, writer: Writer) -> str:
 
 @_operation.register
 def _pool(layer: Pool, writer: Writer) -> str:
+    if isinstance(layer, AvgPool) and (summed := as_convolutions(layer, writer)):
+        return summed
     x, kind = writer.read(layer.inputs[0]), "Average" if isinstance(layer, AvgPool) else "Max"
     if layer.is_global:
         return writer.node(f"Global{kind}Pool", x)

@@ -25,14 +25,26 @@ from knapper.layers.program import CompiledSegment
 from knapper.options import CompileOptions
 from knapper.progress import Progress
 from knapper.runtime.engine import Engine
-from knapper.targets import find_target
 from knapper.vendor.chips import check_served
 from knapper.vendor.environment import require_python
 from knapper.vendor.process import Toolkit, ToolkitFailure
 
-__all__ = ["Audit", "CompileOptions", "compile_program", "compile_with", "export_rknn"]
+__all__ = [
+    "Audit",
+    "CompileOptions",
+    "compile_program",
+    "compile_with",
+    "export_rknn",
+    "toolkit_for",
+]
 
 _DEFAULTS, _SILENT = CompileOptions(), Progress()
+
+
+def toolkit_for(target: str) -> Path:
+    """The Python in which the vendor's toolkit can compile for the chip."""
+    check_served(target)
+    return require_python()
 
 
 def export_rknn(
@@ -59,8 +71,7 @@ def compile_program(
 ) -> tuple[Program, Audit]:
     """The program of a .knap file, with its segments compiled."""
     program = modelfile.decode(data)
-    check_served(find_target(program.target))
-    with Toolkit(require_python(), options.time_limit) as toolkit:
+    with Toolkit(toolkit_for(program.target), options.time_limit) as toolkit:
         return program, compile_with(toolkit, program, options, progress, sample)
 
 
@@ -78,6 +89,12 @@ def compile_with(
     piece = piece_of(program, 0, len(program.layers))
     if not piece.layers:
         raise VendorError("The model computes nothing, so there is nothing to compile.")
+    unused = [port.spec.name for port in program.inputs if port not in piece.inputs]
+    unmade = [port.name for port in program.outputs if port not in piece.outputs]
+    if unused or unmade:
+        audit.notes.append(
+            f"The .rknn leaves out what no layer touches: {', '.join(unused + unmade)}."
+        )
     raw = dict(zip((port.tensor for port in program.inputs), sample, strict=True))
     inputs = [raw[port.tensor] for port in piece.inputs]
 
@@ -130,7 +147,10 @@ def _build(
     except ToolkitFailure as failure:
         progress.stage("Finding the layer that the compiler fails on")
         layer = piece.layers[_first_failing_layer(toolkit, piece, options)]
-        trouble = f"Rockchip's compiler fails on the layer '{layer.name}' ({layer.op}, {layer.dtype}): {failure}."
+        trouble = (
+            f"Rockchip's compiler fails on the layer '{layer.name}' "
+            f"({layer.op}, {layer.dtype}): {failure}."
+        )
     if any(each.dtype == "int8" for each in piece.layers):
         progress.stage("Compiling by the hybrid-quantization route")
         try:

@@ -15,8 +15,8 @@ from knapper.layers import Layer, Program
 from knapper.options import CompileOptions
 from knapper.vendor.process import Toolkit, ToolkitFailure
 
-# Level 3 splits and merges convolutions, and those lose our parameters or fall back to float16.
-_OPTIMIZATION_LEVEL = 2
+# This rule of the vendor's cuts a convolution into parts that it then runs in float16.
+_HARMFUL_RULES = ("fuse_concat_conv",)
 
 
 @dataclass
@@ -84,7 +84,8 @@ def _load(toolkit: Toolkit, piece: Program, options: CompileOptions, quantized: 
     writer = Writer(piece, quantized)
     onnx.save(write_model(writer, enter), toolkit.folder / "model.onnx")
     toolkit.begin()
-    settings = {"optimization_level": _OPTIMIZATION_LEVEL, **options.vendor_config}
+    settings = dict(options.vendor_config)
+    settings["disable_rules"] = [*_HARMFUL_RULES, *(settings.get("disable_rules") or ())]
     normalization = vendor_normalization([port.spec for port in piece.inputs])
     toolkit.configure(target_platform=piece.target, **normalization, **settings)
     toolkit.call("load_onnx", model="model.onnx")

@@ -1,0 +1,135 @@
+from __future__ import annotations
+
+import ast
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from knapper.api import load
+from knapper.cli.output import JsonFlag, print_json, print_notices, printable, progress_bars
+from knapper.errors import OptionError
+from knapper.files import check_output, write_file
+from knapper.options import CompileOptions
+
+if TYPE_CHECKING:
+    from knapper.export.rknn import Audit
+
+FORMATS = ("onnx", "rknn")
+
+VendorOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--vendor-option",
+        metavar="NAME=VALUE",
+        help="For a .rknn: an argument of the vendor's config(). Repeatable.",
+    ),
+]
+TimeLimit = Annotated[
+    float | None,
+    typer.Option(
+        metavar="SECONDS",
+        help="For a .rknn: how long a step of the vendor's may take. By default 1800.",
+    ),
+]
+
+
+def export(
+    model: Annotated[Path, typer.Argument(help="A .knap file.")],
+    file_format: Annotated[
+        str | None,
+        typer.Option(
+            "--format", metavar="|".join(FORMATS), help="By default, the output's suffix."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="The file to write. By default NAME.rknn or NAME.qdq.onnx, here."
+        ),
+    ] = None,
+    vendor_options: VendorOptions = None,
+    time_limit: TimeLimit = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write a converted model as quantized ONNX, or as a .rknn for a board."""
+    from knapper.modelfile import read_program
+
+    file_format = (file_format or (output.suffix[1:] if output else "")).lower()
+    if file_format not in FORMATS:
+        raise OptionError(
+            f"The format is '{file_format}'. Give --format {' or --format '.join(FORMATS)}."
+        )
+    options = compile_options(vendor_options, time_limit, wanted=file_format == "rknn")
+    # NAME.onnx is likely to be the source model.
+    output = output or Path(f"{model.stem}.{'qdq.onnx' if file_format == 'onnx' else file_format}")
+    check_output(output, source=model)
+    data = load(model)._data
+    program = read_program(data, str(model))
+    if file_format == "onnx":
+        from knapper.export.qdq import to_onnx
+
+        write_file(output, to_onnx(program).SerializeToString())
+        if as_json:
+            print_json({"file": str(output)})
+        else:
+            print(f"Wrote {output}")
+        return
+
+    from knapper.export.rknn import export_rknn
+
+    with progress_bars() as progress:
+        audit = export_rknn(data, output, options, progress)
+    if as_json:
+        print_json({"file": str(output), **audit_facts(audit, output), "warnings": audit.findings})
+    else:
+        print(f"Wrote {output}")
+        print_audit(audit, output)
+    print_notices(audit.findings)
+
+
+def compile_options(
+    given: list[str] | None, time_limit: float | None, wanted: bool
+) -> CompileOptions:
+    if not wanted and (given or time_limit is not None):
+        raise OptionError("--vendor-option and --time-limit apply only when a .rknn is written.")
+    config = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise OptionError(
+                f"--vendor-option is '{text}'. Give NAME=VALUE, such as compress_weight=True."
+            )
+        try:
+            config[name] = ast.literal_eval(
+                value.capitalize() if value in ("true", "false") else value
+            )
+        except (ValueError, SyntaxError):
+            config[name] = value
+    return CompileOptions(config) if time_limit is None else CompileOptions(config, time_limit)
+
+
+def audit_facts(audit: Audit, output: Path) -> dict[str, Any]:
+    from knapper.export.rknn.sidecar import sidecar_of
+
+    return {
+        "knap_file": str(sidecar_of(output)),
+        "audit": {
+            "toolkit_version": audit.toolkit_version,
+            "layers": list(map(asdict, audit.rows)),
+            "changes": list(map(asdict, audit.changes)),
+            "error_lines": audit.error_lines,
+            "outputs": list(map(asdict, audit.agreements)),
+        },
+    }
+
+
+def print_audit(audit: Audit, output: Path) -> None:
+    from knapper.export.rknn.sidecar import sidecar_of
+
+    print(printable(audit.summary))
+    print(
+        f"{sidecar_of(output)} holds the same model for Knapper, to simulate or to run on the "
+        "board."
+    )

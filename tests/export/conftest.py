@@ -1,0 +1,10 @@
+import pytest
+
+from knapper.vendor.process import Toolkit
+
+
+@pytest.fixture(scope="package")
+def toolkit(vendor_python):
+    """One process for many builds: starting it takes longer than a small one."""
+    with Toolkit(vendor_python) as running:
+        yield running

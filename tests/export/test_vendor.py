@@ -1,0 +1,103 @@
+"""Against the real toolkit."""
+
+import json
+
+import numpy as np
+import pytest
+
+import knapper
+from benchmarks.models import MODELS
+from knapper.export.rknn import CompileOptions, compile_with, routes
+from knapper.export.rknn.sidecar import belongs_to
+from knapper.export.rknn.table import read_table
+from knapper.modelfile import decode
+from knapper.selftest import convert_kind
+from knapper.selftest.kinds import KINDS
+from tests.graphs import Graph
+
+
+def steps_apart(toolkit, model, sample):
+    ((theirs, *_),) = routes.simulate(toolkit, decode(model._data), [sample])
+    return np.abs(theirs - model.run(*sample)[0]).max() / model.outputs[0].scale
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_single_int8_layer_is_within_one_step(toolkit, kind):
+    model, sample = convert_kind(kind, "rk3588")
+    audit = compile_with(toolkit, decode(model._data), sample=sample)
+    assert steps_apart(toolkit, model, sample) < 1.01
+    if kind == "layer_norm":  # the chip has it only in float16, and the audit must say so
+        assert [(each.planned, each.found) for each in audit.changes] == [("int8", "float16")]
+    else:
+        assert audit.findings == []
+
+
+@pytest.mark.parametrize("target", ["rk3588", "rk3576", "rk3566"])
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+@pytest.mark.parametrize(
+    "name", ["resnet18", "yolox_nano", "ultraface_rfb320", "ppocr_v2_cls", "mobilenet_v2"]
+)
+def test_real_model_keeps_its_quantization(toolkit, shared, name, dtype, target):
+    source = MODELS[name]
+    model = source.convert(
+        target=target, dataset=source.calibration[:4] if dtype == "int8" else None
+    )
+    program = decode(model._data)
+    audit = compile_with(toolkit, program, sample=[source.pixels(source.calibration[0])])
+    assert program.compiled[0].data
+    assert audit.notes == audit.error_lines == []
+    convolutions = [row for row in audit.rows if row.op.startswith("Conv") and "/Conv" in row.name]
+    assert {(row.dtype, row.device) for row in convolutions} == {(dtype, "npu")}
+    assert audit.agreements
+    assert not any(each.is_poor for each in audit.agreements)
+
+
+def convolved(g, x):
+    return g.Relu(g.Conv(x, g.random(8, 3, 3, 3)))
+
+
+INPUTS = {
+    "nhwc": ((1, 10, 12, 3), lambda g, x: convolved(g, g.Transpose(x, perm=[0, 3, 1, 2]))),
+    "chw": ((3, 10, 12), lambda g, x: convolved(g, g.Unsqueeze(x, [0]))),
+    "batch": ((2, 3, 10, 12), convolved),
+    "six_channels": ((1, 6, 10, 12), lambda g, x: g.Conv(x, g.random(8, 6, 1, 1))),
+    "features": ((1, 3), lambda g, x: g.Gemm(x, g.random(3, 8))),
+}
+
+
+@pytest.mark.parametrize("form", INPUTS)
+def test_mean_and_std_reach_every_kind_of_input(toolkit, tmp_path, form):
+    shape, network = INPUTS[form]
+    g = Graph()
+    g.returning(network(g, g.input(*shape, low=0, high=255)))
+    count = 6 if form == "six_channels" else 3
+    mean, std = np.linspace(40, 200, count), np.linspace(30, 90, count)
+    model = knapper.convert(g.save(tmp_path / "m.onnx"), mean=mean, std=std)
+    audit = compile_with(toolkit, decode(model._data), sample=g.arrays)
+    assert audit.agreements[0].between_simulators < 0.002
+
+
+def test_hybrid_route_keeps_our_ranges(toolkit):
+    g = Graph()
+    g.returning(g.Conv(convolved(g, g.input(1, 3, 12, 12)), g.random(8, 8, 1, 1)))
+    model = g.convert("int8").model
+    # The vendor calibrates on a far smaller sample, so its own ranges would clip.
+    built = routes.by_hybrid_file(
+        toolkit, decode(model._data), CompileOptions(), [g.arrays[0] / 10]
+    )
+    assert {row.dtype for row in read_table(built.log) if row.op.startswith("Conv")} == {"int8"}
+    assert steps_apart(toolkit, model, g.arrays) < 2.01
+
+
+def test_convert_to_rknn_in_one_step(cli, vendor_python, classifier, photos, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = cli(
+        "convert", classifier, "--dataset", photos, "--std", "255", "-o", "m.rknn", "--json"
+    )
+    report = json.loads(result.stdout)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.rknn", "m.rknn.knap"]
+    assert belongs_to(
+        decode((tmp_path / "m.rknn.knap").read_bytes()), (tmp_path / "m.rknn").read_bytes()
+    )
+    assert report["audit"]["changes"] == []
+    assert report["audit"]["outputs"][0]["between_simulators"] < 0.02
