@@ -22,7 +22,7 @@ def compare(toolkit: Toolkit, model: Benchmark, dtype: str) -> str:
     scored = detector and dtype == "int8"
     read = detection.letterboxed if detector else model.pixels
     photos = sample_files(SHARED / "images" / model.photos / "test")
-    photos = photos if scored else photos[: PHOTO_COUNT if dtype == "int8" else 10]
+    photos = photos if scored else photos[:PHOTO_COUNT]
     samples = [[read(photo)] for photo in photos]
     converted = model.convert(
         dataset=[read(photo) for photo in model.calibration] if dtype == "int8" else None

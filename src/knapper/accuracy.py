@@ -16,6 +16,7 @@ from knapper.runtime.model import Model
 SAMPLE_COUNT = 8
 FLOAT16_TOLERANCE = 0.02
 INT8_TOLERANCE = 0.15
+_FLOAT16_STEP = 2.0**-24
 
 
 @dataclass
@@ -108,8 +109,11 @@ def compare(model: Model, program: Program, reference: Reference) -> Comparison:
             signal += np.bincount(labels, squared_value, len(head.parts))
         deviations.append(Deviation(port.name, None, _ratio(noise.sum(), signal.sum())))
         if len(head.parts) > 1:
+            # Scores that are all but zero, on a picture of nothing, may well underflow.
+            counts = np.bincount(labels, minlength=len(head.parts)) * len(results)
+            audible = np.where(noise > counts * _FLOAT16_STEP**2, noise, 0)
             deviations += [
-                Deviation(port.name, part.name, _ratio(noise[label], signal[label]))
+                Deviation(port.name, part.name, _ratio(audible[label], signal[label]))
                 for label, part in enumerate(head.parts)
             ]
     quantized = any(layer.dtype == "int8" for layer in program.layers)

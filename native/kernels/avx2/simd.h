@@ -58,6 +58,9 @@ inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) {
   return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
 }
 
+inline Floats round_to_half(Floats x) {
+  return _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+}
 inline Floats to_floats(Ints x) { return _mm256_cvtepi32_ps(x); }
 inline Ints round_to_ints(Floats x) { return _mm256_cvtps_epi32(x); }
 inline Ints bits_of(Floats x) { return _mm256_castps_si256(x); }

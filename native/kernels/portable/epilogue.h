@@ -26,7 +26,7 @@ KNAPPER_INLINE void write_tile(const Tile<Sum> tile, const Epilogue& epilogue, A
     if constexpr (kIntegers) {
       return activate(to_floats(sum) * multipliers[v]);
     } else {
-      return activate(sum);
+      return activate(round_to_half(sum));  // as the vendor's simulator does
     }
   };
   if (epilogue.output.type == Type::f16) {

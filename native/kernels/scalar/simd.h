@@ -32,6 +32,7 @@ inline Floats abs(Floats x) { return std::fabs(x); }
 inline Floats sqrt(Floats x) { return std::sqrt(x); }
 inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) { return a < b ? yes : no; }
 
+inline Floats round_to_half(Floats x) { return half_to_float(float_to_half(x)); }
 inline Floats to_floats(Ints x) { return static_cast<float>(x); }
 inline Ints round_to_ints(Floats x) { return static_cast<int32_t>(std::lrintf(x)); }
 inline Ints bits_of(Floats x) {
