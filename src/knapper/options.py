@@ -57,6 +57,10 @@ class BuildOptions:
     effort: str = "balanced"
     io: str = "auto"
     per_channel: bool = True
+    optimization_level: int = 3
+    disabled_rules: Sequence[str] = ()
+    # "cpu" or "npu", by the name of a layer, of its output or of its operator
+    op_target: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, choices in (("effort", EFFORTS), ("io", IO_TYPES)):

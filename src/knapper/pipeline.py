@@ -47,7 +47,7 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
     dataset = None if options.dataset is None else open_dataset(options.dataset, source.inputs)
 
     progress.stage("Rewriting")
-    graph = rewrite(source.model)
+    graph = rewrite(source.model, target).model
     program = lower(graph, source.inputs, target.name)
     reference = accuracy.run_original(source, dataset)
     notices = quantize(program, graph, dataset, target, options, progress)

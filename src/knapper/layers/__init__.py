@@ -1,6 +1,6 @@
 """The closed set of device layers. Importing a family registers its layers and ONNX spellings."""
 
-from knapper.layers import arithmetic, convolution, movement, pooling, reduction, resize
+from knapper.layers import arithmetic, convolution, host, movement, pooling, reduction, resize
 from knapper.layers.base import LAYER_TYPES, READERS, Activation, Layer, Tensor, Unsupported
 from knapper.layers.program import Input, Output, Program
 
@@ -16,6 +16,7 @@ __all__ = [
     "Unsupported",
     "arithmetic",
     "convolution",
+    "host",
     "movement",
     "pooling",
     "reduction",

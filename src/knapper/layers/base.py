@@ -25,6 +25,9 @@ class Tensor:
     # Its place in the arena: a byte offset, and strides in elements.
     offset: int | None = None
     strides: Shape | None = None
+    # A host tensor lies outside the arena, holds plain values of any type, and has -1 for each size
+    # that only a run decides.
+    on_host: bool = False
 
     @classmethod
     def constant(cls, name: str, values: np.ndarray) -> Tensor:

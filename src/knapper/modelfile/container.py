@@ -55,8 +55,9 @@ def _encoded(value: Any) -> tuple[int, int, bytes | memoryview]:
     if isinstance(value, str):
         text = value.encode(errors="replace")
         return _TEXT, len(text), text
-    if isinstance(value, memoryview):
-        return _BYTES, value.nbytes, value.cast("B")
+    if isinstance(value, bytes | memoryview):
+        view = memoryview(value).cast("B")
+        return _BYTES, len(view), view
     numbers = np.asarray(value)
     kind = _FLOATS if numbers.dtype.kind == "f" and numbers.size else _INTS
     return kind, numbers.size, numbers.astype(_NUMBER_TYPES[kind]).tobytes()

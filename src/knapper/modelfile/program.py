@@ -44,7 +44,9 @@ def _tensor_record(tensor: Tensor) -> Record:
     fields: dict[str, Any] = {"name": tensor.name, "type": tensor.dtype, "shape": tensor.shape}
     if tensor.scale is not None:
         fields |= {"scale": tensor.scale, "zero_point": tensor.zero_point}
-    if tensor.data is not None:
+    if tensor.on_host:
+        fields["host"] = 1
+    elif tensor.data is not None:
         fields["data"] = np.ascontiguousarray(tensor.data).reshape(-1).view(np.uint8).data
     else:
         fields |= {"offset": tensor.offset, "strides": tensor.strides}
@@ -133,7 +135,9 @@ def _segment(fields: dict[str, Any], tensors: list[Tensor]) -> CompiledSegment:
 def _tensor(fields: dict[str, Any]) -> Tensor:
     tensor = Tensor(fields["name"], ints(fields["shape"]), fields["type"])
     tensor.scale, tensor.zero_point = fields.get("scale"), fields.get("zero_point")
-    if "data" in fields:
+    if "host" in fields:
+        tensor.on_host = True
+    elif "data" in fields:
         tensor.data = np.frombuffer(fields["data"], tensor.dtype).reshape(tensor.shape)
     else:
         tensor.offset, tensor.strides = fields["offset"].item(), ints(fields["strides"])
@@ -171,5 +175,5 @@ def _layer(fields: dict[str, Any], tensors: list[Tensor]) -> Layer:
 
 def _attribute(value: Any, declared: Any) -> Any:
     if not isinstance(value, np.ndarray):
-        return value
+        return declared(value)
     return declared(value.item()) if declared in (bool, int, float) else tuple(value.tolist())

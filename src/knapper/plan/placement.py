@@ -1,7 +1,6 @@
 """Which layers a chip's NPU can't run, and why."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from knapper.layers import Layer
 from knapper.layers.convolution import Conv, ConvTranspose, MatMul
@@ -10,17 +9,8 @@ from knapper.layers.pooling import AvgPool, Pool
 from knapper.layers.reduction import Softmax
 from knapper.layers.resize import Resize
 from knapper.targets import Target
+from knapper.targets.refusal import Refusal
 from knapper.targets.target import OperatorLimits, WindowLimits
-
-
-@dataclass(frozen=True)
-class Refusal:
-    subject: str
-    found: object
-    allowed: str
-
-    def __str__(self) -> str:
-        return f"its {self.subject} is {self.found}, and the chip allows {self.allowed}"
 
 
 def refusals(layer: Layer, target: Target) -> list[Refusal]:

@@ -1,7 +1,8 @@
 """Applies rules from a work list until none fires."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import onnx_ir as ir
 from knapper.graph import values
 from knapper.graph.editing import Editor
 from knapper.graph.folding import computed, infer_shapes
+from knapper.targets import Target
+from knapper.targets.refusal import Refusal
 
 Operand = ir.Value | np.ndarray | float | Sequence[int] | None
 
@@ -17,9 +20,15 @@ Operand = ir.Value | np.ndarray | float | Sequence[int] | None
 class Maker:
     """Adds nodes in front of the one that a rule replaces. They carry that layer's name."""
 
-    def __init__(self, editor: Editor, root: ir.Node) -> None:
+    def __init__(self, editor: Editor, root: ir.Node, target: Target) -> None:
         self._editor, self._root = editor, root
+        self.target, self.limits = target, target.limits.value
         self.nodes: list[ir.Node] = []
+        self.reasons: list[Refusal] = []
+
+    def because(self, subject: str, found: object, allowed: str) -> None:
+        """Names a limit of the chip that the rule gets around, for `knapper check`."""
+        self.reasons.append(Refusal(subject, found, allowed))
 
     def __call__(
         self, op_type: str, *inputs: Operand, name: str | None = None, **attributes: Any
@@ -62,7 +71,7 @@ class Maker:
 Rule = Callable[[ir.Node, Maker], ir.Value | Sequence[ir.Value] | None]
 RULES: defaultdict[str, list[Rule]] = defaultdict(list)
 
-_FIRINGS_PER_NODE = 100
+_FIRINGS_PER_NODE = 20
 
 
 def rule(*op_types: str) -> Callable[[Rule], Rule]:
@@ -76,22 +85,33 @@ def rule(*op_types: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def apply_rules(editor: Editor) -> None:
+@dataclass(frozen=True)
+class Firing:
+    rule: Rule
+    layer: str
+    op_type: str
+    reasons: list[Refusal]
+
+
+def apply_rules(editor: Editor, target: Target, enabled: Container[Rule]) -> list[Firing]:
+    firings: list[Firing] = []
     pending = deque(editor.graph)
-    fired: Counter[str] = Counter()
-    budget = _FIRINGS_PER_NODE * (len(pending) + 100)
+    budget = _FIRINGS_PER_NODE * (len(pending) + 10_000)
     while pending:
         node = pending.popleft()
         if node.graph is None or node.domain or not _is_plain(node):
             continue
         for candidate in RULES.get(node.op_type, ()):
-            make = Maker(editor, node)
+            if candidate not in enabled:
+                continue
+            make = Maker(editor, node, target)
             result = candidate(node, make)
             if result is None:
                 editor.remove_dead(make.nodes)
                 continue
-            fired[candidate.__name__] += 1
-            if (budget := budget - 1) < 0:
+            firings.append(Firing(candidate, node.name or "", node.op_type, make.reasons))
+            if len(firings) > budget:
+                fired = Counter(firing.rule.__name__ for firing in firings)
                 raise RuntimeError(f"Rewrite rules undo each other: {fired.most_common(3)}")
             touched = _commit(
                 editor, node, make, [result] if isinstance(result, ir.Value) else result
@@ -99,6 +119,7 @@ def apply_rules(editor: Editor) -> None:
             pending.extendleft(reversed(make.nodes))
             pending.extend(touched)
             break
+    return firings
 
 
 def _is_plain(node: ir.Node) -> bool:

@@ -1,0 +1,49 @@
+"""The families of rules, each with the lowest optimization level that applies it.
+
+0 only spells operators as device layers, 1 also simplifies, 2 also gets around the chip's limits
+and recognises idioms, and 3 also restructures for speed. Rules are tried in this order.
+"""
+
+import importlib
+
+from knapper.errors import OptionError, suggestion
+from knapper.rewrite.engine import RULES, Rule
+
+LEVELS = {
+    "activations": 2,
+    "affine": 1,
+    "cleanup": 1,
+    "decompose": 0,
+    "windows": 0,
+}
+
+for _family in LEVELS:
+    importlib.import_module(f"knapper.rewrite.{_family}")
+
+
+def _family_of(rule: Rule) -> str:
+    return rule.__module__.rpartition(".")[2]
+
+
+for _rules in RULES.values():
+    _rules.sort(key=lambda rule: list(LEVELS).index(_family_of(rule)))
+
+ALL_RULES = {rule.__name__: rule for rules in RULES.values() for rule in rules}
+
+
+def level_of(rule: Rule) -> int:
+    return LEVELS[_family_of(rule)]
+
+
+def enabled_rules(level: int, disabled: list[str]) -> set[Rule]:
+    if level not in range(4):
+        raise OptionError(f"The optimization level is {level!r}. Use 0, 1, 2 or 3.")
+    for name in disabled:
+        if name not in ALL_RULES:
+            raise OptionError(
+                f"There is no rule '{name}'.{suggestion(name, ALL_RULES)} docs/operators.md lists "
+                "them."
+            )
+    return {
+        rule for name, rule in ALL_RULES.items() if level_of(rule) <= level and name not in disabled
+    }
