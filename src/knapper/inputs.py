@@ -15,6 +15,9 @@ class InputSpec:
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     bgr: bool = False
+    dtype: str = "float32"  # NumPy's name
+    batch: int = 1  # how many of a dataset's samples are joined on axis 0
+    pixels: bool = False  # the source model took uint8 here
 
     @property
     def picture_shape(self) -> tuple[int, int, int] | None:
@@ -37,5 +40,7 @@ class InputSpec:
         ).reshape(shape)
 
     def normalize(self, raw: np.ndarray) -> np.ndarray:
+        if self.dtype != "float32":
+            return raw.astype(self.dtype, order="C")
         mean, std = self.mean_and_std
-        return ((raw.astype(np.float32, order="C") - mean) / std).reshape(raw.shape)
+        return np.asarray((raw.astype(np.float32, order="C") - mean) / std).reshape(raw.shape)

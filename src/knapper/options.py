@@ -9,6 +9,7 @@ from knapper.files import PathLike
 
 EFFORTS = ("fast", "balanced")
 IO_TYPES = ("auto", "int8", "float16")
+OPTIMIZATION_LEVELS = (0, 1, 2, 3)
 
 DatasetSource = PathLike | Sequence[Any]
 
@@ -61,6 +62,7 @@ class BuildOptions:
     disabled_rules: Sequence[str] = ()
     # "cpu" or "npu", by the name of a layer, of its output or of its operator
     op_target: Mapping[str, str] = field(default_factory=dict)
+    split_outputs: bool = False  # a joined head's parts become separate outputs
 
     def __post_init__(self) -> None:
         for name, choices in (("effort", EFFORTS), ("io", IO_TYPES)):
@@ -70,3 +72,23 @@ class BuildOptions:
                 )
         if self.io == "int8" and self.dataset is None:
             raise OptionError("int8 inputs and outputs need calibration. Give a dataset.")
+        if self.optimization_level not in OPTIMIZATION_LEVELS:
+            raise OptionError(
+                f"The optimization level is {self.optimization_level!r}. Use 0, 1, 2 or 3."
+            )
+        rules = self.disabled_rules
+        if not isinstance(rules, list | tuple) or not all(isinstance(each, str) for each in rules):
+            raise OptionError(f"The rules to disable are {rules!r}. Give a list of names.")
+        object.__setattr__(self, "op_target", _placements(self.op_target))
+
+
+def _placements(op_target: Any) -> dict[str, str]:
+    if not isinstance(op_target, Mapping) or not all(isinstance(key, str) for key in op_target):
+        raise OptionError(f"op_target is {op_target!r}. Give a dict such as {{'Softmax': 'cpu'}}.")
+    devices = {name: str(device).lower() for name, device in op_target.items()}
+    for name, device in devices.items():
+        if device not in ("cpu", "npu", "auto"):
+            raise OptionError(
+                f"The target of '{name}' is {op_target[name]!r}. Use 'cpu', 'npu' or 'auto'."
+            )
+    return {name: device for name, device in devices.items() if device != "auto"}

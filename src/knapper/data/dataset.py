@@ -1,8 +1,10 @@
 """Samples for calibration, read one at a time."""
 
 import io
+import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,29 +24,43 @@ _SAMPLE_SUFFIXES = PICTURE_SUFFIXES | {".npy"}
 
 
 class Dataset:
-    def __init__(self, entries: Sequence[Sequence[Entry]], specs: Sequence[InputSpec]) -> None:
+    def __init__(
+        self, entries: Sequence[Sequence[Entry]], specs: Sequence[InputSpec], crop: bool = False
+    ) -> None:
         self._entries = entries
+        self._crop = crop
+        self._batch = specs[0].batch if specs else 1
         self.specs = specs
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return math.ceil(len(self._entries) / self._batch)
 
     def __getitem__(self, index: int) -> Sample:
-        pairs = zip(self._entries[index], self.specs, strict=True)
-        return [read_entry(entry, spec) for entry, spec in pairs]
+        if self._batch == 1:
+            return self._read(index, self.specs)
+        singles = [replace(spec, shape=(1, *spec.shape[1:]), batch=1) for spec in self.specs]
+        start = range(len(self))[index] * self._batch
+        # The last batch is filled from the start.
+        rows = [self._read((start + n) % len(self._entries), singles) for n in range(self._batch)]
+        return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+    def _read(self, index: int, specs: Sequence[InputSpec]) -> Sample:
+        pairs = zip(self._entries[index], specs, strict=True)
+        return [read_entry(entry, spec, self._crop) for entry, spec in pairs]
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
     def name_of(self, index: int) -> str:
-        first = self._entries[index][0]
+        first = self._entries[index * self._batch][0]
         return str(first) if isinstance(first, Path) else f"sample {index}"
 
     def has_pictures(self, input_index: int) -> bool:
         return any(_is_picture(sample[input_index]) for sample in self._entries)
 
 
-def open_dataset(source: DatasetSource, specs: Sequence[InputSpec]) -> Dataset:
+def open_dataset(source: DatasetSource, specs: Sequence[InputSpec], crop: bool = False) -> Dataset:
+    """With `crop`, arrays larger than their input give their centre."""
     entries: Sequence[Sequence[Entry]]
     if not isinstance(source, str | os.PathLike):
         name, entries = "", [_given_sample(sample, len(specs)) for sample in source]
@@ -60,7 +76,7 @@ def open_dataset(source: DatasetSource, specs: Sequence[InputSpec]) -> Dataset:
         name, entries = f" {path}", read_list(path, len(specs))
     if not entries:
         raise DataError(f"The dataset{name} is empty. It needs at least one picture or .npy file.")
-    return Dataset(entries, specs)
+    return Dataset(entries, specs, crop)
 
 
 def sample_files(folder: Path) -> list[Path]:
@@ -74,21 +90,37 @@ def sample_files(folder: Path) -> list[Path]:
     )
 
 
-def read_entry(entry: Entry, spec: InputSpec) -> np.ndarray:
+def read_entry(entry: Entry, spec: InputSpec, crop: bool = False) -> np.ndarray:
     if _is_picture(entry):
         return fit_picture(entry, spec)
     array = _read_array(entry) if isinstance(entry, Path) else entry
     origin = str(entry) if isinstance(entry, Path) else "A sample"
     if array.dtype.kind not in "biuf":
         raise DataError(f"{origin} holds {array.dtype}, not numbers.")
-    if (1,) * (len(spec.shape) - array.ndim) + array.shape != spec.shape:
+    fitted = array.reshape((1,) * (len(spec.shape) - array.ndim) + array.shape)
+    if crop and fitted.ndim == len(spec.shape):
+        fitted = _centre(fitted, spec.shape)
+    if fitted.shape != spec.shape:
         raise DataError(
             f"{origin} has the shape {shape_text(array.shape)}, but the input '{spec.name}' is "
             f"{shape_text(spec.shape)}. Arrays are neither resized nor transposed."
         )
     if not np.isfinite(array).all():
         raise DataError(f"{origin} holds NaN or infinite values.")
-    return array.reshape(spec.shape)
+    if np.dtype(spec.dtype).kind == "f":
+        return fitted
+    with np.errstate(invalid="ignore"):
+        exact = fitted.astype(spec.dtype)
+    if not np.array_equal(exact, fitted):
+        raise DataError(
+            f"{origin} holds values that the {spec.dtype} input '{spec.name}' can't represent."
+        )
+    return exact
+
+
+def _centre(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    margins = [max(have - want, 0) // 2 for have, want in zip(array.shape, shape, strict=True)]
+    return array[(*(slice(m, m + size) for m, size in zip(margins, shape, strict=True)), ...)]
 
 
 def smooth_noise(spec: InputSpec, generator: np.random.Generator) -> np.ndarray:
@@ -105,11 +137,19 @@ def smooth_noise(spec: InputSpec, generator: np.random.Generator) -> np.ndarray:
 def synthetic_sample(specs: Sequence[InputSpec]) -> Sample:
     """Pixels where a mean or std suggests them, else values from 0 to 1."""
     generator = np.random.default_rng(0)
-    noises = [smooth_noise(spec, generator) for spec in specs]
-    return [
-        np.rint(noise * 255) if max(map(abs, spec.mean + spec.std)) > 8 else noise
-        for spec, noise in zip(specs, noises, strict=True)
-    ]
+    return [_synthetic(spec, generator) for spec in specs]
+
+
+def _synthetic(spec: InputSpec, generator: np.random.Generator) -> np.ndarray:
+    kind = np.dtype(spec.dtype).kind
+    if kind == "f" or (spec.dtype == "uint8" and spec.picture_shape):
+        noise = smooth_noise(spec, generator)
+        is_pixels = kind != "f" or spec.pixels or max(map(abs, spec.mean + spec.std)) > 8
+        return np.asarray(np.rint(noise * 255) if is_pixels else noise, spec.dtype)
+    # Ones hide nothing as a mask, and are valid as a size, a count or a divisor.
+    if kind == "b" or "mask" in spec.name.lower() or math.prod(spec.shape) <= 8:
+        return np.ones(spec.shape, spec.dtype)
+    return generator.integers(0, 2, spec.shape).astype(spec.dtype)
 
 
 def _is_picture(entry: Entry) -> bool:
