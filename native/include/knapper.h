@@ -31,11 +31,25 @@ typedef enum knapper_status {
   KNAPPER_ERROR_MODEL = -3,    /* not a .knap file, damaged, or from a newer Knapper */
   KNAPPER_ERROR_MEMORY = -4,
   KNAPPER_ERROR_INTERNAL = -5,
-  KNAPPER_ERROR_DEVICE = -6 /* no compiled segments, no librknnrt.so, or it failed */
+  KNAPPER_ERROR_DEVICE = -6, /* no compiled segments, a library is missing, or the NPU failed */
+  KNAPPER_ERROR_HOST = -7    /* a host layer failed, such as on an index out of range */
 } knapper_status;
 
 /* Element types. */
-enum { KNAPPER_FLOAT32 = 0, KNAPPER_FLOAT16 = 1, KNAPPER_INT8 = 2, KNAPPER_UINT8 = 3 };
+enum {
+  KNAPPER_FLOAT32 = 0,
+  KNAPPER_FLOAT16 = 1,
+  KNAPPER_INT8 = 2,
+  KNAPPER_UINT8 = 3,
+  KNAPPER_INT16 = 4,
+  KNAPPER_UINT16 = 5,
+  KNAPPER_INT32 = 6,
+  KNAPPER_UINT32 = 7,
+  KNAPPER_INT64 = 8,
+  KNAPPER_UINT64 = 9,
+  KNAPPER_FLOAT64 = 10,
+  KNAPPER_BOOL = 11 /* a byte, 0 or 1 */
+};
 
 /* Flags of knapper_set_input. */
 enum {
@@ -70,6 +84,7 @@ typedef struct knapper_tensor_info {
   int32_t zero_point;
   int32_t channel_axis; /* the axis of mean, std and colours; -1 if there is none */
   int32_t bgr;          /* 1 if the model expects blue first */
+  int32_t quantized;    /* 1 if its int8 values stand for real ones; 0 if they are what they are */
 } knapper_tensor_info;
 
 /* `path` is UTF-8 on Windows. `options` may be NULL. */
@@ -85,15 +100,18 @@ KNAPPER_API int32_t knapper_input_count(const knapper_model* model);
 KNAPPER_API int32_t knapper_output_count(const knapper_model* model);
 /* NULL if there is no such index. */
 KNAPPER_API const knapper_tensor_info* knapper_input(const knapper_model* model, int32_t index);
+/* If the data decides an output's shape, it has -1 for the unknown sizes until a run succeeds.
+ * Call this again after each run or collect: the earlier `shape` and `rank` are then void. */
 KNAPPER_API const knapper_tensor_info* knapper_output(const knapper_model* model, int32_t index);
 
 /* Copies `size` bytes of raw values, such as pixels, of any element type. The model applies its
- * mean and std and quantizes them. An input keeps its value until it is set again. */
+ * mean and std and quantizes them. An input of whole numbers refuses values that its type can't
+ * hold. An input keeps its value until it is set again. `data` may be NULL if `size` is 0. */
 KNAPPER_API knapper_status knapper_set_input(knapper_model* model, int32_t index, const void* data,
                                              size_t size, int32_t type, uint32_t flags);
 KNAPPER_API knapper_status knapper_run(knapper_model* model);
 /* Fills `size` bytes in the source model's layout: real values for KNAPPER_FLOAT32, or the stored
- * values for the output's own type. */
+ * values for the output's own type. `data` may be NULL if `size` is 0. */
 KNAPPER_API knapper_status knapper_get_output(knapper_model* model, int32_t index, void* data,
                                               size_t size, int32_t type);
 

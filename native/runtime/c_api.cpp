@@ -12,17 +12,18 @@ using namespace knapper;
 
 namespace {
 
-// Indexed by the element types of knapper.h.
-constexpr Type kTypes[] = {Type::f32, Type::f16, Type::i8, Type::u8};
-
 thread_local std::string last_error;
+thread_local int64_t last_custom_failure = 0;
 
 template <class Body>
 knapper_status guarded(Body body) {
+  last_custom_failure = 0;
   try {
     body();
     return KNAPPER_OK;
   } catch (const Error& error) {
+    if (const auto* custom = dynamic_cast<const CustomFailure*>(&error))
+      last_custom_failure = custom->number;
     last_error = error.what();
     return error.status;
   } catch (const std::bad_alloc&) {
@@ -40,18 +41,18 @@ T* present(T* pointer, const char* what) {
   return pointer;
 }
 
-Type type_of(int32_t code) {
-  if (code < 0 || code >= int32_t(std::size(kTypes))) reject_argument("unknown element type");
-  return kTypes[code];
+Element type_of(int32_t code) {
+  if (code < 0 || code >= int32_t(Element::other)) reject_argument("unknown element type");
+  return Element(code);
 }
 
 std::vector<knapper_tensor_info> describe(const std::vector<Port>& ports) {
   std::vector<knapper_tensor_info> infos;
   for (const Port& port : ports) {
-    const Coding& coding = port.view.coding;
-    const auto type = int32_t(std::find(kTypes, std::end(kTypes), coding.type) - kTypes);
-    infos.push_back({port.name.c_str(), port.view.shape.data(), port.view.rank(), type,
-                     coding.scale, coding.zero_point, port.channel_axis, port.bgr});
+    const Coding coding = port.on_host ? plain(Type::f32) : port.view.coding;
+    infos.push_back({port.name.c_str(), port.shape.data(), int32_t(port.shape.size()),
+                     int32_t(port.element), coding.scale, coding.zero_point, port.channel_axis,
+                     port.bgr, coding.type == Type::i8});
   }
   return infos;
 }
@@ -89,7 +90,8 @@ struct knapper_model {
         outputs(describe(context->program().outputs)) {}
 
   std::shared_ptr<Context> context;  // shared with its pools
-  std::vector<knapper_tensor_info> inputs, outputs;
+  std::vector<knapper_tensor_info> inputs;
+  mutable std::vector<knapper_tensor_info> outputs;
 };
 
 struct knapper_pool : RunPool {
@@ -132,7 +134,11 @@ const knapper_tensor_info* knapper_input(const knapper_model* model, int32_t ind
 }
 
 const knapper_tensor_info* knapper_output(const knapper_model* model, int32_t index) {
-  return model ? info_at(model->outputs, index) : nullptr;
+  if (!model || !info_at(model->outputs, index)) return nullptr;
+  const Dims& shape = model->context->output_shape(index);
+  model->outputs[index].shape = shape.data();
+  model->outputs[index].rank = int32_t(shape.size());
+  return &model->outputs[index];
 }
 
 knapper_status knapper_set_input(knapper_model* model, int32_t index, const void* data, size_t size,
@@ -181,6 +187,17 @@ KNAPPER_API int64_t knapper_internal_layer_count(const knapper_model* model) {
 KNAPPER_API knapper_status knapper_internal_time_layers(knapper_model* model, double* seconds) {
   return guarded([&] { model->context->run(seconds); });
 }
+
+KNAPPER_API void knapper_internal_prefer_onnxruntime(const char* path) {
+  ort::prefer_library(path);
+}
+
+KNAPPER_API void knapper_internal_set_custom(knapper_model* model, CustomCallback callback) {
+  model->context->host().custom = callback;
+}
+
+// What the callback returned, if that is why this thread's last call failed.
+KNAPPER_API int64_t knapper_internal_custom_failure(void) { return last_custom_failure; }
 
 KNAPPER_API const char* knapper_internal_isa(const knapper_model* model) {
   return model->context->program().kernels.name;

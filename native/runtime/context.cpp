@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 
 #include "runtime/elementwise.h"
 #include "runtime/error.h"
@@ -17,9 +18,10 @@ const Port& port_at(const std::vector<Port>& ports, int index, const std::string
   return ports[index];
 }
 
-void check_buffer(const Port& port, const void* data, size_t size, Type type) {
-  if (!data) reject_argument("the buffer for '" + port.name + "' is null");
-  const size_t needed = port.view.count() * item_size(type);
+void check_buffer(const Port& port, const Dims& shape, const void* data, size_t size,
+                  Element type) {
+  const size_t needed = host_count(shape) * about(type).size;
+  if (!data && needed) reject_argument("the buffer for '" + port.name + "' is null");
   if (size != needed) {
     reject_argument("'" + port.name + "' takes " + std::to_string(needed) +
                     " bytes of this type, and the buffer has " + std::to_string(size));
@@ -51,8 +53,8 @@ bool all_equal(const std::vector<float>& values, float neutral) {
   return std::all_of(values.begin(), values.end(), [=](float value) { return value == neutral; });
 }
 
-View view_like(const View& original, const Values& values) {
-  return view_of(values.bytes.data(), original.coding, original.shape);
+View view_like(const View& original, const HostValue& values) {
+  return view_of(values.data(), original.coding, original.shape);
 }
 
 }  // namespace
@@ -62,6 +64,7 @@ Context::Context(std::shared_ptr<const Program> program, int threads, uint32_t c
       arena_(program_->arena_size),
       scratch_(program_->scratch_size),
       pool_(threads),
+      host_(*program_, threads),
       input_is_set_(program_->inputs.size()),
       cores_(cores) {
   if (program_->segments.empty()) return;
@@ -73,11 +76,12 @@ Context::Context(std::shared_ptr<const Program> program, int threads, uint32_t c
   }
 }
 
-Context::Context(Context& original, int threads, uint32_t cores)
+Context::Context(Context& original, const HostRunner& host, int threads, uint32_t cores)
     : program_(original.program_),
       arena_(program_->arena_size),
       scratch_(program_->scratch_size),
       pool_(threads),
+      host_(host),
       input_is_set_(program_->inputs.size()),
       cores_(cores) {
   for (size_t i = 0; i < original.sessions_.size(); ++i) {
@@ -86,15 +90,44 @@ Context::Context(Context& original, int threads, uint32_t cores)
   }
 }
 
-void Context::set_input(int index, const void* data, size_t size, Type type, uint32_t flags) {
+void Context::set_input(int index, const void* data, size_t size, Element type, uint32_t flags) {
   const Port& port = port_at(program_->inputs, index, "input");
-  check_buffer(port, data, size, type);
+  check_buffer(port, port.shape, data, size, type);
   if (flags & ~(KNAPPER_CHANNELS_LAST | KNAPPER_NORMALIZED)) reject_argument("unknown input flags");
-  Dims order;
-  if (flags & KNAPPER_CHANNELS_LAST) {
-    if (port.channel_axis < 0) reject_argument("'" + port.name + "' has no channel axis");
-    order = order_ending_with(port.view.rank(), port.channel_axis);
+  if (flags & KNAPPER_CHANNELS_LAST && port.channel_axis < 0) {
+    reject_argument("'" + port.name + "' has no channel axis");
   }
+  input_is_set_[index] = false;
+  if (port.on_host) {
+    set_host_input(port, HostValue(type, port.shape, data), flags);
+  } else if (about(type).kernel_type) {
+    set_arena_input(index, data, *about(type).kernel_type, flags);
+  } else {
+    const HostValue real = as(Element::float32, HostValue(type, port.shape, data), port);
+    set_arena_input(index, real.data(), Type::f32, flags);
+  }
+  input_is_set_[index] = true;
+}
+
+HostValue Context::as(Element element, const HostValue& value, const Port& port) {
+  if (auto result = converted(value, element, program_->kernels, workspace())) return *result;
+  reject_argument("'" + port.name + "' takes " + about(element).name +
+                  ", which can't hold all of these " + about(value.element).name + " values");
+}
+
+void Context::set_host_input(const Port& port, HostValue value, uint32_t flags) {
+  if (flags & KNAPPER_CHANNELS_LAST) value = from_channels_last(value, port.channel_axis);
+  if (port.normalizes() && !(flags & KNAPPER_NORMALIZED)) {
+    value = as(port.element == Element::float64 ? Element::float64 : Element::float32, value, port);
+    normalize(value, port.channel_axis, port.mean, port.std);
+  }
+  host_[port.tensor] = as(port.element, value, port);
+}
+
+void Context::set_arena_input(int index, const void* data, Type type, uint32_t flags) {
+  const Port& port = program_->inputs[index];
+  Dims order;
+  if (flags & KNAPPER_CHANNELS_LAST) order = order_ending_with(port.view.rank(), port.channel_axis);
   const View source = view_of(data, plain(type), port.view.shape, order);
   const bool normalized = flags & KNAPPER_NORMALIZED;
   std::vector<Term> to_real, to_raw;
@@ -116,7 +149,6 @@ void Context::set_input(int index, const void* data, size_t size, Type type, uin
     }
   }
   const Kernels& kernels = program_->kernels;
-  input_is_set_[index] = false;
   if (port.read_on_cpu) make_arithmetic(kernels, port.view, source, to_real)(workspace());
 
   // A compiled segment applies mean and std itself.
@@ -130,7 +162,6 @@ void Context::set_input(int index, const void* data, size_t size, Type type, uin
                       : make_arithmetic(kernels, raw, source, to_raw))(workspace());
     }
   }
-  input_is_set_[index] = true;
 }
 
 void Context::require_inputs() const {
@@ -145,33 +176,50 @@ void Context::run(double* seconds) {
   show_outputs({});
   using Clock = std::chrono::steady_clock;
   const Workspace memory = workspace();
-  for (size_t layer = 0, segment = 0; layer < program_->layers.size(); ++layer) {
+  const std::vector<Segment>& segments = program_->segments;
+  if (seconds) std::fill_n(seconds, program_->layers.size(), 0.0);
+  for (size_t layer = 0, next; layer < program_->layers.size(); layer = next) {
     const auto start = seconds ? Clock::now() : Clock::time_point();
-    if (segment < sessions_.size() && program_->segments[segment].first_layer == int64_t(layer)) {
-      sessions_[segment]->run(program_->kernels, memory, raw_[segment]);
-      ++segment;
+    next = program_->host_layers[layer] ? host_.run(layer, memory) : layer + 1;
+    for (size_t i = 0; i < segments.size(); ++i) {
+      if (segments[i].first_layer != int64_t(layer)) continue;
+      sessions_[i]->run(program_->kernels, memory, raw_[i]);
+      next = segments[i].end_layer;
     }
     for (const Step& step : program_->layers[layer]) step(memory);
-    if (seconds) *seconds++ = std::chrono::duration<double>(Clock::now() - start).count();
+    if (seconds) seconds[layer] += std::chrono::duration<double>(Clock::now() - start).count();
   }
-  has_run_ = true;
+  std::vector<HostValue> outputs;
+  for (const Port& port : program_->outputs) outputs.push_back(host_[port.tensor]);
+  show_outputs(std::move(outputs));
 }
 
-void Context::get_output(int index, void* data, size_t size, Type type) {
+const Dims& Context::output_shape(int index) const {
+  const Port& port = program_->outputs[index];
+  return port.on_host && !shown_.empty() ? shown_[index].shape : port.shape;
+}
+
+void Context::get_output(int index, void* data, size_t size, Element type) {
   const Port& port = port_at(program_->outputs, index, "output");
-  if (type != Type::f32 && type != port.view.coding.type) {
+  if (type != Element::float32 && type != port.element) {
     reject_argument("'" + port.name + "' can be read only as float32 or in its own type");
   }
-  check_buffer(port, data, size, type);
-  if (!has_run_) reject_argument("the model has not run yet, or its last run failed");
-  const Coding coding = type == Type::f32 ? plain(type) : port.view.coding;
-  const View source = shown_.empty() ? port.view : view_like(port.view, shown_[index]);
-  make_copy(program_->kernels, view_of(data, coding, port.view.shape), source)(workspace());
+  if (shown_.empty()) reject_argument("the model has not run yet, or its last run failed");
+  check_buffer(port, output_shape(index), data, size, type);
+  const HostValue& shown = shown_[index];
+  if (port.on_host) {
+    if (size) std::memcpy(data, as(type, shown, port).data(), size);
+    return;
+  }
+  const Coding coding = type == Element::float32 ? plain(Type::f32) : port.view.coding;
+  const View source = shown.storage ? view_like(port.view, shown) : port.view;
+  make_copy(program_->kernels, view_of(data, coding, port.shape), source)(workspace());
 }
 
-Values Context::saved(const View& view) {
-  Values values;
-  make_copy(program_->kernels, values.reset(view.coding, view.shape), view)(workspace());
+HostValue Context::saved(const Port& port) {
+  if (port.on_host) return host_[port.tensor];
+  const HostValue values(port.element, port.shape);
+  make_copy(program_->kernels, view_like(port.view, values), port.view)(workspace());
   return values;
 }
 
@@ -179,7 +227,7 @@ Context::Inputs Context::save_inputs() {
   require_inputs();
   Inputs inputs = {{}, raw_};
   for (const Port& port : program_->inputs) {
-    inputs.stored.push_back(port.read_on_cpu ? saved(port.view) : Values());
+    inputs.stored.push_back(port.read_on_cpu ? saved(port) : HostValue());
   }
   return inputs;
 }
@@ -187,7 +235,9 @@ Context::Inputs Context::save_inputs() {
 void Context::restore_inputs(Inputs inputs) {
   for (size_t i = 0; i < inputs.stored.size(); ++i) {
     const Port& port = program_->inputs[i];
-    if (port.read_on_cpu) {
+    if (port.on_host) {
+      host_[port.tensor] = inputs.stored[i];
+    } else if (port.read_on_cpu) {
       make_copy(program_->kernels, port.view, view_like(port.view, inputs.stored[i]))(workspace());
     }
     input_is_set_[i] = true;
@@ -195,15 +245,12 @@ void Context::restore_inputs(Inputs inputs) {
   raw_ = std::move(inputs.raw);
 }
 
-std::vector<Values> Context::save_outputs() {
-  std::vector<Values> outputs;
-  for (const Port& port : program_->outputs) outputs.push_back(saved(port.view));
+std::vector<HostValue> Context::save_outputs() {
+  std::vector<HostValue> outputs;
+  for (const Port& port : program_->outputs) outputs.push_back(saved(port));
   return outputs;
 }
 
-void Context::show_outputs(std::vector<Values> outputs) {
-  shown_ = std::move(outputs);
-  has_run_ = !shown_.empty();
-}
+void Context::show_outputs(std::vector<HostValue> outputs) { shown_ = std::move(outputs); }
 
 }  // namespace knapper

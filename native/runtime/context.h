@@ -1,6 +1,7 @@
 // The memory and threads for running a program, and the way in and out of it.
 #pragma once
 
+#include "runtime/host_runner.h"
 #include "runtime/npu_session.h"
 #include "runtime/program.h"
 
@@ -9,44 +10,50 @@ namespace knapper {
 class Context {
  public:
   struct Inputs {
-    std::vector<Values> stored;            // per input of the model; empty unless the CPU reads it
+    std::vector<HostValue> stored;         // per input of the model; empty unless the CPU reads it
     std::vector<std::vector<Values>> raw;  // per segment, per input
   };
 
   // `cores` is a mask of NPU cores, or 0. The program's file must still be in memory.
   Context(std::shared_ptr<const Program> program, int threads, uint32_t cores);
   // Shares the weights of `original`, which must outlive it.
-  Context(Context& original, int threads, uint32_t cores);
+  Context(Context& original, const HostRunner& host, int threads, uint32_t cores);
 
   const Program& program() const { return *program_; }
   int threads() const { return pool_.size(); }
   uint32_t cores() const { return cores_; }
-  void set_input(int index, const void* data, size_t size, Type type, uint32_t flags);
+  HostRunner& host() { return host_; }
+  void set_input(int index, const void* data, size_t size, Element type, uint32_t flags);
   // `seconds`, if given, receives the time of each layer. A segment's goes to its first.
   void run(double* seconds = nullptr);
-  void get_output(int index, void* data, size_t size, Type type);
+  void get_output(int index, void* data, size_t size, Element type);
+  // As the last run left it, or else as declared.
+  const Dims& output_shape(int index) const;
 
   // For running one context's inputs in another.
   Inputs save_inputs();
   void restore_inputs(Inputs inputs);
-  std::vector<Values> save_outputs();
+  std::vector<HostValue> save_outputs();
   // `get_output` reads these until the next run. If there are none, it fails.
-  void show_outputs(std::vector<Values> outputs);
+  void show_outputs(std::vector<HostValue> outputs);
 
  private:
   void require_inputs() const;
-  Values saved(const View& view);
+  void set_host_input(const Port& port, HostValue value, uint32_t flags);
+  void set_arena_input(int index, const void* data, Type type, uint32_t flags);
+  HostValue saved(const Port& port);
+  HostValue as(Element element, const HostValue& value, const Port& port);
   Workspace workspace() { return {arena_.data(), scratch_.data(), pool_}; }
 
   std::shared_ptr<const Program> program_;
   Buffer arena_, scratch_;
   ThreadPool pool_;
+  HostRunner host_;
   std::vector<bool> input_is_set_;
   uint32_t cores_;
   std::vector<std::unique_ptr<NpuSession>> sessions_;  // per segment
   std::vector<std::vector<Values>> raw_;
-  std::vector<Values> shown_;
-  bool has_run_ = false;
+  std::vector<HostValue> shown_;  // per output; without storage if it is read from the arena
 };
 
 }  // namespace knapper

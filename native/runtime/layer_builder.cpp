@@ -1,7 +1,5 @@
 #include "runtime/layer_builder.h"
 
-#include <cstring>
-
 namespace knapper {
 namespace {
 
@@ -33,13 +31,7 @@ const Tensor& LayerBuilder::constant(size_t index) const {
   return tensor(index);
 }
 
-View LayerBuilder::input(size_t index) {
-  const Tensor& source = tensor(index);
-  if (!source.data) return source.in_arena();
-  const int64_t size = count_of(source.shape) * item_size(source.coding().type);
-  return view_of(std::memcpy(heap.allocate<Byte>(size), source.data, size), source.coding(),
-                 source.shape);
-}
+View LayerBuilder::input(size_t index) { return tensor(index).readable(heap); }
 
 Activation LayerBuilder::activation() const {
   if (!record.has("activation")) return kNoActivation;

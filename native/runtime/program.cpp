@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/host_value.h"
 #include "runtime/layers/layers.h"
 
 namespace knapper {
@@ -43,16 +44,33 @@ Port read_port(const Record& record, const std::vector<Tensor>& tensors) {
   Port port;
   port.name = record.text("name");
   port.tensor = record.integer("tensor", 0, int64_t(tensors.size()) - 1);
-  port.view = tensors[port.tensor].in_arena();
+  const Tensor& tensor = tensors[port.tensor];
+  port.element = tensor.element;
+  port.shape = tensor.shape;
+  port.on_host = tensor.on_host;
+  if (!port.on_host) port.view = tensor.in_arena();
+  require(port.element != Element::other, "an input or output is not a plain tensor");
   if (record.kind() == "output") return port;
-  port.channel_axis = int(record.integer("channel_axis", -1, port.view.rank() - 1));
+  require(!std::count(port.shape.begin(), port.shape.end(), -1), "an input has no fixed shape");
+  host_count(port.shape);
+  port.channel_axis = int(record.integer("channel_axis", -1, int64_t(port.shape.size()) - 1));
   port.bgr = record.integer("bgr", 0, 1);
   port.mean = record.floats("mean");
   port.std = record.floats("std", port.mean.size());
-  const int64_t channels = port.channel_axis < 0 ? 1 : port.view.shape[port.channel_axis];
-  require(port.mean.size() == 1 || int64_t(port.mean.size()) == channels,
+  const int64_t channels = port.channel_axis < 0 ? 1 : port.shape[port.channel_axis];
+  require(port.mean.size() == 1 || (channels && int64_t(port.mean.size()) == channels),
           "an input has the wrong number of means");
+  require(!port.on_host || is_real(port.element) || !port.normalizes(),
+          "an input of whole numbers has a mean or std");
   return port;
+}
+
+Dims host_tensors(const std::vector<Port>& ports) {
+  Dims tensors;
+  for (const Port& port : ports) {
+    if (port.on_host) tensors.push_back(port.tensor);
+  }
+  return tensors;
 }
 
 std::vector<Segment> read_segments(const std::vector<Record>& records,
@@ -84,6 +102,11 @@ std::vector<Segment> read_segments(const std::vector<Record>& records,
 
 }  // namespace
 
+bool Port::normalizes() const {
+  return std::count(mean.begin(), mean.end(), 0.0f) + std::count(std.begin(), std.end(), 1.0f) !=
+         2 * int64_t(mean.size());
+}
+
 Program::Program(Span file, const Kernels& chosen, bool on_npu) : kernels(chosen) {
   const std::vector<Record> records = read_records(file);
   require(!records.empty() && records[0].kind() == "model", "it has no model record");
@@ -104,10 +127,15 @@ Program::Program(Span file, const Kernels& chosen, bool on_npu) : kernels(chosen
   }
   require(!outputs.empty(), "it has no outputs");
   layers.resize(layer_records.size());
+  host_layers.resize(layers.size());
+  tensor_count = tensors.size();
   if (on_npu) segments = read_segments(records, tensors, inputs, layers.size());
   for (const Segment& segment : segments) {
-    std::fill(layer_records.begin() + segment.first_layer,
-              layer_records.begin() + segment.end_layer, nullptr);
+    for (int64_t i = segment.first_layer; i < segment.end_layer; ++i) {
+      require(!HostLayer::kind_of(*layer_records[i], tensors),
+              "a compiled segment has a host layer");
+      layer_records[i] = nullptr;
+    }
   }
 
   std::vector<bool> read_on_cpu(tensors.size(), !on_npu);
@@ -115,16 +143,21 @@ Program::Program(Span file, const Kernels& chosen, bool on_npu) : kernels(chosen
     if (!layer_records[i]) continue;
     const Record& record = *layer_records[i];
     try {
-      LayerBuilder layer(record, tensors, kernels, heap);
-      build_layer(layer);
-      layers[i] = layer.finish();
-      scratch_size = std::max(scratch_size, layer.scratch_size());
+      if (const auto kind = HostLayer::kind_of(record, tensors)) {
+        host_layers[i].emplace(*kind, record, tensors, heap);
+      } else {
+        LayerBuilder layer(record, tensors, kernels, heap);
+        build_layer(layer);
+        layers[i] = layer.finish();
+        scratch_size = std::max(scratch_size, layer.scratch_size());
+      }
     } catch (const Error& error) {
       reject_model("layer '" + record.text("name") + "' is invalid: " + error.what());
     }
     for (int64_t index : record.ints("inputs", 0, int64_t(tensors.size()) - 1))
       read_on_cpu[index] = true;
   }
+  link_host_layers(host_layers, tensor_count, host_tensors(inputs), host_tensors(outputs));
   for (const Port& port : outputs) read_on_cpu[port.tensor] = true;
   for (Port& port : inputs) port.read_on_cpu = read_on_cpu[port.tensor];
 }

@@ -1,6 +1,7 @@
 // A model file, checked and prepared for one instruction set. It never changes once built.
 #pragma once
 
+#include "runtime/host_layer.h"
 #include "runtime/memory.h"
 #include "runtime/segment.h"
 #include "runtime/step.h"
@@ -11,11 +12,16 @@ namespace knapper {
 struct Port {
   std::string name;
   int64_t tensor;
-  View view;
+  Element element;
+  Dims shape;
+  bool on_host;
+  View view = {};            // unless it is on the host
   bool read_on_cpu = false;  // otherwise only the NPU needs this input
   int channel_axis = -1;
   bool bgr = false;
   std::vector<float> mean, std;  // one, or one per channel
+
+  bool normalizes() const;
 };
 
 struct Program {
@@ -24,8 +30,10 @@ struct Program {
   const Kernels& kernels;
   Heap heap;
   std::vector<Port> inputs, outputs;
-  std::vector<std::vector<Step>> layers;  // those in a segment have no steps
-  std::vector<Segment> segments;          // in running order; none when simulating
+  std::vector<std::vector<Step>> layers;              // those in a segment have no steps
+  std::vector<std::optional<HostLayer>> host_layers;  // per layer
+  std::vector<Segment> segments;                      // in running order; none when simulating
+  size_t tensor_count = 0;
   int64_t arena_size = 0, scratch_size = 0;
 };
 

@@ -23,8 +23,11 @@ std::vector<uint32_t> worker_cores(const Context& front) {
 RunPool::RunPool(std::shared_ptr<Context> front) : front_(std::move(front)) {
   const std::vector<uint32_t> masks = worker_cores(*front_);
   const int threads = std::max(1, front_->threads() / int(masks.size()));
+  HostRunner host =
+      threads == front_->threads() ? front_->host() : HostRunner(front_->program(), threads);
+  host.custom = front_->host().custom;
   for (uint32_t mask : masks)
-    contexts_.push_back(std::make_unique<Context>(*front_, threads, mask));
+    contexts_.push_back(std::make_unique<Context>(*front_, host, threads, mask));
   try {
     for (auto& context : contexts_)
       workers_.emplace_back(&RunPool::serve, this, std::ref(*context));

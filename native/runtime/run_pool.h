@@ -25,7 +25,7 @@ class RunPool {
  private:
   struct Job {
     Context::Inputs inputs;
-    std::vector<Values> outputs;
+    std::vector<HostValue> outputs;
     std::exception_ptr failure;
     bool done = false;
   };

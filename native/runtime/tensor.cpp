@@ -1,25 +1,16 @@
 #include "runtime/tensor.h"
 
 #include <cmath>
+#include <cstring>
 
 #include "runtime/error.h"
 
 namespace knapper {
 namespace {
 
-struct ElementInfo {
-  const char* name;
-  Element element;
-  int64_t size;
-};
-constexpr ElementInfo kElements[] = {{"float32", Element::float32, 4},
-                                     {"float16", Element::float16, 2},
-                                     {"int8", Element::int8, 1},
-                                     {"int32", Element::int32, 4}};
-
-const ElementInfo& element_named(const std::string& name) {
+Element element_named(const std::string& name) {
   for (const ElementInfo& info : kElements) {
-    if (name == info.name) return info;
+    if (name == info.name) return Element(&info - kElements);
   }
   reject_model("it has a tensor of the unknown type '" + name + "'. Upgrade Knapper");
 }
@@ -27,9 +18,15 @@ const ElementInfo& element_named(const std::string& name) {
 }  // namespace
 
 Tensor::Tensor(const Record& record, int64_t arena_size)
-    : name(record.text("name")), shape(record.ints("shape", 1, kMaxSize)) {
-  const ElementInfo& info = element_named(record.text("type"));
-  element = info.element;
+    : name(record.text("name")),
+      element(element_named(record.text("type"))),
+      on_host(record.has("host")),
+      shape(record.ints("shape", on_host ? -1 : 1, kMaxSize)) {
+  if (on_host) return;
+  const ElementInfo& info = about(element);
+  require(element == Element::float32 || element == Element::float16 || element == Element::int8 ||
+              element == Element::int32,
+          "a tensor has a type that only host tensors may have");
   require(shape.size() <= kMaxRank, "a tensor has too many axes");
   const int64_t count = count_of(shape);
   if (element == Element::int8) {
@@ -59,9 +56,16 @@ Tensor::Tensor(const Record& record, int64_t arena_size)
 }
 
 Coding Tensor::coding() const {
+  require(!on_host, "a host tensor is used where it can't be");
   require(element != Element::int32 && scales.size() == 1, "a weight is used as an activation");
   if (element == Element::int8) return {Type::i8, scales[0], int32_t(zero_points[0])};
   return plain(element == Element::float16 ? Type::f16 : Type::f32);
+}
+
+View Tensor::readable(Heap& heap) const {
+  if (!data) return in_arena();
+  const int64_t size = count_of(shape) * item_size(coding().type);
+  return view_of(std::memcpy(heap.allocate<Byte>(size), data, size), coding(), shape);
 }
 
 View Tensor::in_arena() const {

@@ -1,21 +1,23 @@
 // A tensor record, checked.
 #pragma once
 
+#include "runtime/element.h"
+#include "runtime/memory.h"
 #include "runtime/view.h"
 
 namespace knapper {
-
-enum class Element { float32, float16, int8, int32 };
 
 struct Tensor {
   Tensor(const Record& record, int64_t arena_size);
 
   Coding coding() const;  // rejects the tensors that only a layer's weights may be
   View in_arena() const;
+  View readable(Heap& heap) const;  // a constant is copied to `heap`
 
   std::string name;
   Element element;
-  Dims shape;
+  bool on_host;
+  Dims shape;  // a host tensor's may hold 0, and -1 for a size that a run decides
   std::vector<float> scales = {1.0f};  // one, or one per index of the first axis
   Dims zero_points = {0};
   const Byte* data = nullptr;  // a constant's values, row-major; valid only while loading

@@ -19,14 +19,6 @@ namespace {
 constexpr auto kSpinTime = std::chrono::microseconds(200);  // spans the gap between two layers
 constexpr int kRangesPerThread = 8;
 
-int fork_count() {
-  static std::atomic<int> forks{0};
-#ifndef _WIN32
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-#endif
-  return forks.load(std::memory_order_relaxed);
-}
-
 template <class Condition>
 bool spin_until(Condition holds) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
@@ -157,6 +149,14 @@ void ThreadPool::share(int64_t count, int64_t grain, const void* context, Call c
   abandon_parents_crew();
   if (!crew_) crew_ = std::make_unique<Crew>(size_);
   crew_->run(count, std::max<int64_t>(grain, 1), context, call);
+}
+
+int fork_count() {
+  static std::atomic<int> forks{0};
+#ifndef _WIN32
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+#endif
+  return forks.load(std::memory_order_relaxed);
 }
 
 int available_cores() {

@@ -31,6 +31,9 @@ class ThreadPool {
   std::unique_ptr<Crew> crew_;
 };
 
+// It grows in a forked child.
+int fork_count();
+
 // The cores that this process may use.
 int available_cores();
 

@@ -13,14 +13,19 @@ import numpy as np
 from knapper.errors import DataError, DeviceError, KnapperError, ModelError, OptionError, shape_text
 from knapper.inputs import InputSpec
 from knapper.runtime import library as native
+from knapper.runtime.custom import make_callback
 
 _TYPE_CODES = {np.dtype(name): code for code, name in enumerate(native.ELEMENT_TYPES)}
+_RUN_ERRORS = {native.ERROR_ARGUMENT: DataError, native.ERROR_DEVICE: DeviceError}
 _LOAD_ERRORS = {native.ERROR_ARGUMENT: OptionError, native.ERROR_DEVICE: DeviceError}
 
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output. Stored as `dtype`, its real value is (stored - zero_point) * scale."""
+    """An input or output. Stored as `dtype`, its real value is (stored - zero_point) * scale.
+
+    An output's shape has -1 for a size that depends on the data.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -66,6 +71,9 @@ class Engine:
         weakref.finalize(self, library.knapper_free, handle).atexit = False
         self._lock = threading.Lock()
         _engines.add(self)
+        self._custom_failures: dict[int, BaseException] = {}
+        self._custom_callback = make_callback(self._custom_failures)
+        library.knapper_internal_set_custom(handle, self._custom_callback)
 
         inputs = [
             library.knapper_input(handle, i)[0] for i in range(library.knapper_input_count(handle))
@@ -173,7 +181,10 @@ class Engine:
         return [self._output(index) for index in range(len(self.outputs))]
 
     def _output(self, index: int) -> np.ndarray:
-        array = np.empty(self.outputs[index].shape, np.float32)
+        info = self._library.knapper_output(self._handle, index)[0]
+        dtype = native.ELEMENT_TYPES[info.type]
+        real = dtype == "float16" or info.quantized
+        array = np.empty(info.shape[: info.rank], np.float32 if real else dtype)
         code = _TYPE_CODES[array.dtype]
         self._check(
             self._library.knapper_get_output(
@@ -182,10 +193,11 @@ class Engine:
         )
         return array
 
-    @staticmethod
-    def _check(status: int) -> None:
+    def _check(self, status: int) -> None:
         if status:
-            error = DeviceError if status == native.ERROR_DEVICE else KnapperError
+            if number := self._library.knapper_internal_custom_failure():
+                raise self._custom_failures.pop(number)
+            error = _RUN_ERRORS.get(status, KnapperError)
             raise error(f"The model failed to run: {native.last_error()}.")
 
 
@@ -225,7 +237,8 @@ def _checked(array: np.ndarray, info: TensorInfo) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise DataError(f"The input '{info.name}' takes numbers, but got {array.dtype}.")
     if array.dtype not in _TYPE_CODES:
-        array = array.astype(np.float32)
-    if info.dtype == "int8" and array.dtype.kind == "f" and np.isnan(array.min()):
+        native_order = array.dtype.newbyteorder("=")
+        array = array.astype(native_order if native_order in _TYPE_CODES else np.float64)
+    if info.dtype == "int8" and array.dtype.kind == "f" and array.size and np.isnan(array.min()):
         raise DataError(f"The input '{info.name}' holds NaN, which int8 can't represent.")
     return array

@@ -2,13 +2,28 @@
 
 import ctypes
 import functools
+import importlib.util
+import os
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
 
 from knapper.errors import KnapperError
 
-ELEMENT_TYPES = ("float32", "float16", "int8", "uint8")
+ELEMENT_TYPES = (
+    "float32",
+    "float16",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "float64",
+    "bool",
+)
 CHANNELS_LAST, NORMALIZED = 1, 2
 ERROR_ARGUMENT, ERROR_DEVICE = -1, -6
 DEVICES = ("cpu", "npu")
@@ -34,6 +49,7 @@ class TensorInfo(ctypes.Structure):
         ("zero_point", c_int32),
         ("channel_axis", c_int32),
         ("bgr", c_int32),
+        ("quantized", c_int32),
     )
 
 
@@ -55,6 +71,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "last_error": (c_char_p,),
     "internal_layer_count": (c_int64, c_void_p),
     "internal_time_layers": (c_int32, c_void_p, c_void_p),
+    "internal_prefer_onnxruntime": (None, c_char_p),
+    "internal_set_custom": (None, c_void_p, c_void_p),
+    "internal_custom_failure": (c_int64,),
     "internal_isa": (c_char_p, c_void_p),
 }
 
@@ -68,12 +87,24 @@ def library_path() -> Path:
     raise KnapperError("Knapper's native library is not built. Install it with `pip install .`.")
 
 
+def onnxruntime_path() -> Path | None:
+    """The C library in the installed wheel, found without the slow import."""
+    spec = importlib.util.find_spec("onnxruntime")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        for pattern in ("libonnxruntime.*", "onnxruntime.dll"):
+            for path in Path(folder, "capi").glob(pattern):
+                return path
+    return None
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
     loaded = ctypes.CDLL(str(library_path()))
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(loaded, f"knapper_{name}")
         function.restype, function.argtypes = result, arguments
+    if path := onnxruntime_path():
+        loaded.knapper_internal_prefer_onnxruntime(os.fsencode(path))
     return loaded
 
 
