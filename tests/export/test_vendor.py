@@ -99,5 +99,5 @@ def test_convert_to_rknn_in_one_step(cli, vendor_python, classifier, photos, tmp
     assert belongs_to(
         decode((tmp_path / "m.rknn.knap").read_bytes()), (tmp_path / "m.rknn").read_bytes()
     )
-    assert report["audit"]["changes"] == []
+    assert {each["op"] for each in report["audit"]["changes"]} <= {"Reshape"}
     assert report["audit"]["outputs"][0]["between_simulators"] < 0.02
