@@ -1,22 +1,25 @@
 """The comparison with the float original that ends every conversion."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from knapper.data.dataset import Dataset, Sample, synthetic_sample
-from knapper.errors import ModelError, shape_text
 from knapper.graph.reference import FloatSession
 from knapper.importers import SourceModel
-from knapper.layers import Program
+from knapper.layers import Output, Program
 from knapper.layers.heads import Head
+from knapper.layers.host import Host
 from knapper.runtime.model import Model
 
 SAMPLE_COUNT = 8
 FLOAT16_TOLERANCE = 0.02
 INT8_TOLERANCE = 0.15
-_FLOAT16_STEP = 2.0**-24
+_FAINT = 1e-5  # scores this small come from a picture of nothing, and underflow float16
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_SELECTING = frozenset({"NonMaxSuppression", "TopK", "NonZero", "Compress", "Unique"})
 
 
 @dataclass
@@ -24,6 +27,7 @@ class Reference:
     samples: list[Sample]
     outputs: list[list[np.ndarray]]
     synthetic: bool
+    random: bool  # the model draws random numbers, so no two runs agree
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Comparison:
     sample_count: int
     synthetic: bool
     quantized: bool
+    random: bool = False
 
     @property
     def basis(self) -> str:
@@ -67,12 +72,17 @@ class Comparison:
             finding = "has infinite or NaN values where the float model has none"
         else:
             finding = f"differs from the float model by {deviation.relative_error:.0%}"
-        remedy = (
-            "Check the mean, std and dataset, or build in float16."
-            if self.quantized
-            else "Check the mean and std; values beyond 65504 overflow float16."
-        )
+        if self.random:
+            remedy = "The model draws random numbers, which may be the cause."
+        elif self.quantized:
+            remedy = "Check the mean, std and dataset, or build in float16."
+        else:
+            remedy = "Check the mean and std; values beyond 65504 overflow float16."
         return f"{subject} {finding} on {self.basis}. {remedy}"
+
+
+def normalized(source: SourceModel, sample: Sample) -> list[np.ndarray]:
+    return [spec.normalize(raw) for spec, raw in zip(source.inputs, sample, strict=True)]
 
 
 def run_original(source: SourceModel, dataset: Dataset | None) -> Reference:
@@ -81,52 +91,97 @@ def run_original(source: SourceModel, dataset: Dataset | None) -> Reference:
     else:
         picks = np.linspace(0, len(dataset) - 1, min(SAMPLE_COUNT, len(dataset)))
         samples = [dataset[int(index)] for index in picks]
-    try:
-        session = FloatSession(source.model)
-        outputs = [
-            session.run(
-                [spec.normalize(raw) for spec, raw in zip(source.inputs, sample, strict=True)]
-            )
-            for sample in samples
-        ]
-    except ModelError as failure:
-        shapes = ", ".join(f"'{spec.name}' is {shape_text(spec.shape)}" for spec in source.inputs)
-        raise ModelError(f"{str(failure).rstrip('.')}. Check the input shapes: {shapes}.") from None
-    return Reference(samples, outputs, synthetic=dataset is None)
+    session = FloatSession(source.model)
+    outputs = [session.run(normalized(source, sample)) for sample in samples]
+    random = any(
+        node.op_type.startswith(_RANDOM) or (node.op_type == "Dropout" and len(node.inputs) > 2)
+        for node in source.model.graph.all_nodes()
+    )
+    return Reference(samples, outputs, dataset is None, random)
 
 
 def compare(model: Model, program: Program, reference: Reference) -> Comparison:
     results = [model.run(*sample) for sample in reference.samples]
-    producers = program.producers()
+    selects = any(
+        _SELECTING.intersection(layer.node_ops.split())
+        for layer in program.layers
+        if isinstance(layer, Host)
+    )
     deviations = []
     for index, port in enumerate(program.outputs):
-        head = Head(port.tensor, producers)
-        labels = head.labels().ravel()
-        noise, signal = np.zeros((2, len(head.parts)))
-        for expected, found in zip(reference.outputs, results, strict=True):
-            squared_error, squared_value = _squares(expected[index], found[index])
-            noise += np.bincount(labels, squared_error, len(head.parts))
-            signal += np.bincount(labels, squared_value, len(head.parts))
-        deviations.append(Deviation(port.name, None, _ratio(noise.sum(), signal.sum())))
-        if len(head.parts) > 1:
-            # Scores that are all but zero, on a picture of nothing, may well underflow.
-            counts = np.bincount(labels, minlength=len(head.parts)) * len(results)
-            audible = np.where(noise > counts * _FLOAT16_STEP**2, noise, 0)
-            deviations += [
-                Deviation(port.name, part.name, _ratio(audible[label], signal[label]))
-                for label, part in enumerate(head.parts)
-            ]
-    quantized = any(layer.dtype == "int8" for layer in program.layers)
-    return Comparison(deviations, len(results), reference.synthetic, quantized)
+        pairs = [(a[index], b[index]) for a, b in zip(reference.outputs, results, strict=True)]
+        if port.tensor.on_host:
+            deviations.append(Deviation(port.name, None, _host_error(pairs, selects)))
+        else:
+            deviations += _by_part(port, program, pairs)
+    quantized = any(layer.outputs[0].is_quantized for layer in program.layers)
+    return Comparison(deviations, len(results), reference.synthetic, quantized, reference.random)
 
 
 def relative_error(expected: np.ndarray, found: np.ndarray) -> float:
+    if expected.size != found.size:
+        return 1.0
     noise, signal = _squares(expected, found)
     return _ratio(noise.sum(), signal.sum())
 
 
+Pairs = Sequence[tuple[np.ndarray, np.ndarray]]
+
+
+def _by_part(port: Output, program: Program, pairs: Pairs) -> list[Deviation]:
+    head = Head(port.tensor, program.producers())
+    labels, count = head.labels().ravel(), len(head.parts)
+    noise, signal = np.zeros((2, count))
+    for expected, found in pairs:
+        if expected.shape != found.shape:
+            return [Deviation(port.name, None, 1.0)]
+        squared_error, squared_value = _squares(expected, found)
+        noise += np.bincount(labels, squared_error, count)
+        signal += np.bincount(labels, squared_value, count)
+    deviations = [Deviation(port.name, None, _ratio(noise.sum(), signal.sum()))]
+    floor = np.bincount(labels, minlength=count) * len(pairs) * _FAINT**2
+    for label, part in enumerate(head.parts if count > 1 else ()):
+        deviations.append(
+            Deviation(port.name, part.name, _ratio(noise[label], max(signal[label], floor[label])))
+        )
+    return deviations
+
+
+def _host_error(pairs: Pairs, selects: bool) -> float:
+    noise = signal = 0.0
+    for expected, found in pairs:
+        energy = _squares(expected, expected)[1].sum()
+        errors = [
+            _squares(expected, found)[0].sum() if expected.shape == found.shape else energy + 1
+        ]
+        if selects and errors[0]:
+            errors.append(_error_in_any_order(expected, found))
+        noise, signal = noise + min(errors), signal + energy
+    return _ratio(noise, signal)
+
+
+def _error_in_any_order(expected: np.ndarray, found: np.ndarray) -> float:
+    """Close scores swap detections, so each row is held against the nearest on the other side."""
+    if not (expected.size and found.size) or expected.ndim != found.ndim or not expected.ndim:
+        return math.inf
+    differing = [
+        axis
+        for axis, sizes in enumerate(zip(expected.shape, found.shape, strict=True))
+        if len(set(sizes)) > 1
+    ]
+    axis = differing[0] if differing else int(np.argmax(np.array(expected.shape) > 1))
+    a, b = (
+        np.moveaxis(each, axis, 0).reshape(each.shape[axis], -1).astype(np.float64)
+        for each in (expected, found)
+    )
+    if len(differing) > 1 or len(a) * len(b) > 2**24 or not np.isfinite(a.sum() + b.sum()):
+        return math.inf
+    distances = np.maximum((a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T, 0)
+    return float(max(distances.min(0).sum(), distances.min(1).sum()))
+
+
 def _squares(expected: np.ndarray, found: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    expected, found = expected.ravel().astype(np.float64), found.ravel().astype(np.float64)
+    expected, found = np.ravel(expected).astype(np.float64), np.ravel(found).astype(np.float64)
     known = np.isfinite(expected)
     expected, found = np.where(known, expected, 0), np.where(known, found, 0)
     return np.where(np.isfinite(found), (found - expected) ** 2, np.inf), expected**2

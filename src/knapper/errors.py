@@ -33,7 +33,7 @@ class DeviceError(KnapperError):
 
 
 def shape_text(shape: Iterable[object]) -> str:
-    return "x".join(str(size) for size in shape) or "a scalar"
+    return "x".join("?" if size == -1 else str(size) for size in shape) or "a scalar"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -10,11 +10,13 @@ from knapper.importers import SourceModel, import_model
 from knapper.layers import Program
 from knapper.lower import lower
 from knapper.options import BuildOptions, ImportOptions
+from knapper.partition import partition
+from knapper.partition.requests import requested_layers
 from knapper.plan import plan
 from knapper.progress import Progress
 from knapper.quantize import check_target_types, quantize
-from knapper.rewrite import rewrite
 from knapper.runtime.model import Model
+from knapper.safe_rewrite import rewrite_safely
 from knapper.targets import find_target
 
 SILENT = Progress()
@@ -42,23 +44,43 @@ def convert(
 
 
 def build(source: SourceModel, options: BuildOptions, progress: Progress = SILENT) -> Conversion:
-    target = find_target(options.target)
-    check_target_types(target, options)
-    dataset = None if options.dataset is None else open_dataset(options.dataset, source.inputs)
-
-    progress.stage("Rewriting")
-    graph = rewrite(source.model, target).model
-    program = lower(graph, source.inputs, target.name)
-    reference = accuracy.run_original(source, dataset)
-    notices = quantize(program, graph, dataset, target, options, progress)
-    del graph  # its weights are not needed beside the packed ones
-
-    progress.stage("Planning")
-    plan(program, target)
+    """A program for each set of input shapes, all in one file."""
+    check_target_types(find_target(options.target), options)
+    built = [
+        _build_program(each, options, progress, crop=each is not source)
+        for each in (source, *source.variants)
+    ]
+    program, reference, _ = built[0]
+    program.variants = [each[0] for each in built[1:]]
     model = Model(modelfile.encode(program), origin="the converted model")
 
     progress.stage("Comparing with float")
-    comparison = accuracy.compare(model, program, reference)
+    comparisons = [accuracy.compare(model, each[0], each[1]) for each in built]
+    notices = [notice for each in built for notice in each[2]]
+    notices += [doubt for comparison in comparisons for doubt in comparison.doubts()]
     return Conversion(
-        model, program, comparison, notices + comparison.doubts(), reference.samples[0]
+        model, program, comparisons[0], list(dict.fromkeys(notices)), reference.samples[0]
     )
+
+
+def _build_program(
+    source: SourceModel, options: BuildOptions, progress: Progress, crop: bool
+) -> tuple[Program, accuracy.Reference, list[str]]:
+    target = find_target(options.target)
+    dataset = (
+        None if options.dataset is None else open_dataset(options.dataset, source.inputs, crop=crop)
+    )
+    requests = requested_layers(source.model, options.op_target)
+
+    progress.stage("Rewriting")
+    reference = accuracy.run_original(source, dataset)
+    rewritten, notices = rewrite_safely(source, reference, target, options)
+    graph = rewritten.model
+    program = lower(
+        graph, partition(graph, *requests, rewritten.lowerable).runs, source.inputs, target.name
+    )
+    notices += quantize(program, graph, dataset, target, options, progress)
+
+    progress.stage("Planning")
+    plan(program, target)
+    return program, reference, notices

@@ -6,21 +6,23 @@ from typing import Any
 from knapper.cli.output import print_table, size_text
 from knapper.errors import shape_text
 from knapper.layers import Layer, Program, Tensor
+from knapper.layers.host import Custom, Host
 
 
 def describe(program: Program, file_size: int) -> dict[str, Any]:
+    macs = program.macs()
     return {
         "target": program.target,
         "size": file_size,
         "arena_size": program.arena_size,
-        "macs": sum(layer.macs for layer in program.layers),
+        "macs": sum(macs.values()),
         "inputs": [
             _port(port.spec.name, port.tensor)
             | {"mean": port.spec.mean, "std": port.spec.std, "bgr": port.spec.bgr}
             for port in program.inputs
         ],
         "outputs": [_port(port.name, port.tensor) for port in program.outputs],
-        "layers": [_layer(layer) for layer in program.layers],
+        "layers": [row for layer in program.layers for row in _rows(layer, macs[layer])],
     }
 
 
@@ -34,21 +36,33 @@ def _port(name: str, tensor: Tensor) -> dict[str, Any]:
     }
 
 
-def _layer(layer: Layer) -> dict[str, Any]:
-    return {
+def _rows(layer: Layer, macs: int) -> list[dict[str, Any]]:
+    """A host layer gives a row for each ONNX node in it, without a shape."""
+    row = {
         "name": layer.name,
-        "op": layer.op,
+        "op": layer.op_type if isinstance(layer, Custom) else layer.op,
         "activation": layer.activation and layer.activation.label,
         "dtype": layer.dtype,
         "device": layer.device,
         "shape": layer.outputs[0].shape,
-        "macs": layer.macs,
+        "macs": macs,
     }
+    if not isinstance(layer, Host):
+        return [row]
+    nodes = zip(
+        layer.node_names.split("\n"), layer.node_ops.split("\n"), layer.node_macs, strict=False
+    )
+    return [
+        row | {"name": name, "op": op, "dtype": "float32", "shape": None, "macs": count}
+        for name, op, count in nodes
+    ]
 
 
 def print_overview(facts: dict[str, Any]) -> None:
     layers = facts["layers"]
     devices, types = (Counter(layer[key] for layer in layers) for key in ("device", "dtype"))
+    on_npu = sum(layer["macs"] for layer in layers if layer["device"] == "npu")
+    share = f", {on_npu / facts['macs']:.1%} on the NPU" if facts["macs"] else ""
     rows = [
         ("Chip", facts["target"]),
         (
@@ -57,7 +71,7 @@ def print_overview(facts: dict[str, Any]) -> None:
         ),
         ("Layers", f"{devices['npu']} on the NPU, {devices['host']} on the host"),
         ("Types", ", ".join(f"{count} {dtype}" for dtype, count in types.most_common())),
-        ("Work", f"{facts['macs'] / 1e6:,.1f} million multiply-adds"),
+        ("Work", f"{facts['macs'] / 1e6:,.1f} million multiply-adds{share}"),
         *(("Input", _port_text(port)) for port in facts["inputs"]),
         *(("Output", _port_text(port)) for port in facts["outputs"]),
     ]
@@ -66,7 +80,7 @@ def print_overview(facts: dict[str, Any]) -> None:
 
 def _port_text(port: dict[str, Any]) -> str:
     words = [port["name"], shape_text(port["shape"]), port["dtype"]]
-    if port["dtype"] == "int8":
+    if port["dtype"] == "int8" and (port["scale"], port["zero_point"]) != (1, 0):
         words.append(f"scale {port['scale']:.4g}, zero point {port['zero_point']}")
     for key, neutral in (("mean", 0), ("std", 1)):
         if any(value != neutral for value in port.get(key, ())):

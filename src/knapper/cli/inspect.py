@@ -25,7 +25,7 @@ def inspect(
             "+".join(filter(None, (layer["op"], layer["activation"]))).removeprefix("activation+"),
             layer["dtype"],
             layer["device"],
-            shape_text(layer["shape"]),
+            "" if layer["shape"] is None else shape_text(layer["shape"]),
             f"{layer['macs']:,}" if layer["macs"] else "",
             layer["name"],
         )

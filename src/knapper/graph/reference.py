@@ -4,15 +4,18 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 
+from knapper import custom_ops
 from knapper.errors import ModelError
-from knapper.graph.serialize import skeleton
-from knapper.graph.values import name_of
+from knapper.graph import domains
+from knapper.graph.excerpt import declared, excerpt, free_values
+from knapper.graph.values import constant, name_of, operands, shape_of
 
 _FATAL_ONLY = 4
 
@@ -35,10 +38,6 @@ def _reporting_failure() -> Iterator[None]:
 
 def _session(proto: onnx.ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
     options.log_severity_level = _FATAL_ONLY
-    seen = set()
-    for index, node in enumerate(proto.graph.node):  # it insists on unique names
-        node.name += f"#{index}" if node.name in seen else ""
-        seen.add(node.name)
     proto.ir_version = min(max(proto.ir_version, 4), 10)  # newer stamps add only types
     return ort.InferenceSession(
         proto.SerializeToString(),
@@ -53,33 +52,113 @@ def _thread_count() -> int:
     return min(int(wanted), os.cpu_count() or 1) if wanted.isdecimal() else 0
 
 
-class FloatSession:
-    """Computes the named values of a model, or else its outputs."""
+class _Stage:
+    """Standard nodes. The session is made on first use, when the types of all inputs are known."""
 
-    def __init__(self, model: ir.Model, names: Sequence[str] | None = None) -> None:
-        proto, weights = skeleton(model)
-        self._inputs = [name_of(value) for value in model.graph.inputs]
-        self._outputs = (
-            [name_of(value) for value in model.graph.outputs] if names is None else list(names)
-        )
-        del proto.graph.output[:]
-        proto.graph.output.extend(
-            onnx.ValueInfoProto(name=name) for name in dict.fromkeys(self._outputs)
-        )
+    def __init__(self, nodes: list[ir.Node], wanted: set[str], opsets: dict[str, int]) -> None:
+        self._nodes, self._opsets = nodes, opsets
+        self._inputs = [value for value in free_values(nodes) if value.const_value is None]
+        self._outputs = [
+            name for node in nodes for value in node.outputs if (name := name_of(value)) in wanted
+        ]
+        self._session: ort.InferenceSession | None = None
+
+    def run(self, known: dict[str, Any]) -> dict[str, Any]:
+        if not self._outputs:
+            return {}
+        feeds = {name_of(value): known[name_of(value)] for value in self._inputs}
+        with _reporting_failure():
+            self._session = self._session or self._open(feeds)
+            return dict(zip(self._outputs, self._session.run(self._outputs, feeds), strict=True))
+
+    def _open(self, feeds: dict[str, Any]) -> ort.InferenceSession:
+        inputs = [declared(value) for value in self._inputs]
+        for info in inputs:
+            if isinstance(fed := feeds[info.name], np.ndarray):
+                info.type.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(fed.dtype)
+        weights: dict[str, np.ndarray] = {}
+        proto = excerpt(self._nodes, inputs, self._outputs, self._opsets, weights)
         options = ort.SessionOptions()
         options.intra_op_num_threads = _thread_count()
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Its fused kernels for quantized graphs compute something slightly different.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
         # ONNX Runtime borrows these.
         self._weights = [
             ort.OrtValue.ortvalue_from_numpy(np.ascontiguousarray(w)) for w in weights.values()
         ]
-        with _reporting_failure():
-            options.add_external_initializers(list(weights), self._weights)
-            self._session = _session(proto, options)
+        options.add_external_initializers(list(weights), self._weights)
+        return _session(proto, options)
+
+
+class FloatSession:
+    """Computes the named values of a model, or else its outputs, Knapper's operators included."""
+
+    def __init__(self, model: ir.Model, names: Sequence[str] | None = None) -> None:
+        graph = model.graph
+        self._inputs = [name_of(value) for value in graph.inputs]
+        self._names = [name_of(value) for value in graph.outputs] if names is None else list(names)
+        self._constants = {name: constant(value) for name, value in graph.initializers.items()}
+        runs: list[list[ir.Node]] = []
+        for unit in domains.units(list(graph)):
+            if runs and not any(run[0].domain.startswith("knapper") for run in (runs[-1], unit)):
+                runs[-1] += unit
+            else:
+                runs.append(unit)
+        wanted = {*self._names, *(name_of(value) for run in runs for value in free_values(run))}
+        self._stages = []
+        for run in runs:
+            inner = run[1:-1] if domains.is_split(run[0]) else run
+            joined = {name_of(value) for value in operands(run[-1])} if inner is not run else set()
+            self._stages.append(
+                (run[0], run[-1], _Stage(inner, wanted | joined, graph.opset_imports))
+            )
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        with _reporting_failure():
-            return self._session.run(self._outputs, dict(zip(self._inputs, arrays, strict=True)))
+        found = dict(self.watch(arrays))
+        return [found[name] for name in self._names]
+
+    def watch(self, arrays: Sequence[np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+        """The named values. One inside a batch loop comes once per chunk, and so perhaps never."""
+        known: dict[str, Any] = self._constants | dict(
+            zip(self._inputs, map(np.asarray, arrays), strict=True)
+        )
+        for first, last, stage in self._stages:
+            if first.domain == domains.CUSTOM:
+                node = ir.serde.serialize_node(first).SerializeToString()
+                results = custom_ops.compute(
+                    first.op_type, node, [known[name_of(v)] for v in operands(first)]
+                )
+                known |= zip(map(name_of, first.outputs), results, strict=True)
+            elif domains.is_split(first):
+                yield from self._run_in_chunks(first, last, stage, known)
+            else:
+                known |= stage.run(known)
+        yield from ((name, known[name]) for name in self._names if name in known)
+
+    def _run_in_chunks(
+        self, split: ir.Node, join: ir.Node, stage: _Stage, known: dict[str, Any]
+    ) -> Iterator[tuple[str, np.ndarray]]:
+        whole, chunk = known[name_of(operands(split)[0])], split.outputs[0]
+        size = shape_of(chunk)[0]
+        parts = [[np.empty((0, *shape_of(value)[1:]), np.float32)] for value in operands(join)]
+        for start in range(0, len(whole), size):
+            # Repeated rows fill the last chunk, so that calibration sees no made-up values.
+            inner = {name_of(chunk): whole[np.arange(start, start + size) % len(whole)]}
+            inner |= stage.run(inner)
+            yield from ((name, inner[name]) for name in self._names if name in inner)
+            for collected, value in zip(parts, operands(join), strict=True):
+                collected.append(inner[name_of(value)][: len(whole) - start])
+        known |= zip(map(name_of, join.outputs), map(np.concatenate, parts), strict=True)
+
+
+def described_outputs(proto: onnx.ModelProto) -> list[tuple[str, list[Any]]]:
+    """ONNX Runtime's own inference, which knows its contributed operators: types and shapes."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with _reporting_failure():
+        return [(each.type, each.shape) for each in _session(proto, options).get_outputs()]
 
 
 def evaluate(

@@ -10,14 +10,17 @@ import onnx_ir as ir
 _LARGE_BYTES = 1024
 
 
+def is_detachable(tensor: ir.TensorProtocol) -> bool:
+    plain = tensor.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.INT8)
+    return plain and tensor.nbytes > _LARGE_BYTES
+
+
 def skeleton(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """The large initializers are marked as external data, and returned by name."""
     detached = {
         value: tensor
         for value in model.graph.initializers.values()
-        if (tensor := value.const_value) is not None
-        and tensor.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.INT8)
-        and tensor.nbytes > _LARGE_BYTES
+        if (tensor := value.const_value) is not None and is_detachable(tensor)
     }
     try:
         for value, tensor in detached.items():

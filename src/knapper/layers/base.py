@@ -42,6 +42,10 @@ class Tensor:
         return self.size * np.dtype(self.dtype).itemsize
 
     @property
+    def is_quantized(self) -> bool:
+        return self.dtype == "int8" and not self.on_host
+
+    @property
     def values(self) -> np.ndarray:
         assert self.data is not None, f"{self.name} is not constant"
         return self.data
@@ -95,6 +99,11 @@ class Layer:
     @property
     def dtype(self) -> str:
         return self.outputs[0].dtype
+
+    @property
+    def is_host_side(self) -> bool:
+        """Whether it touches a host tensor, and so belongs to no NPU segment."""
+        return any(tensor.on_host for tensor in self.inputs + self.outputs)
 
     @property
     def macs(self) -> int:

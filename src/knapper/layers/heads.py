@@ -23,7 +23,10 @@ class Head:
                 self.layers.append(item)
             elif item not in seen:
                 seen.add(item)
-                if isinstance(layer := producers.get(item), Rearrangement):
+                layer = producers.get(item)
+                if isinstance(layer, Rearrangement) and not any(
+                    t.on_host for t in (item, *layer.inputs)
+                ):
                     pending += [layer, *reversed(layer.inputs)]
                 else:
                     self.parts.append(item)

@@ -14,7 +14,7 @@ class HostLayer(Layer):
 
 @dataclass(eq=False, kw_only=True)
 class Host(HostLayer):
-    """ONNX nodes that ONNX Runtime runs. The model's inputs and outputs are the layer's, in order."""
+    """Nodes that ONNX Runtime runs. The model's inputs and outputs are the layer's, in order."""
 
     op = "host"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from knapper.inputs import InputSpec
 from knapper.layers.base import Layer, Tensor
+from knapper.layers.host import JoinBatch, SplitBatch
 
 
 @dataclass
@@ -64,6 +65,17 @@ class Program:
         for port in self.outputs:
             found[port.tensor].append(port)
         return found
+
+    def macs(self) -> dict[Layer, int]:
+        """Multiply-adds per run; for a layer in a batch loop, at the largest batch."""
+        counts, rows, chunk = {}, 1, 1
+        for layer in self.layers:
+            if isinstance(layer, SplitBatch):
+                rows, chunk = layer.largest_batch, layer.output.shape[0]
+            elif isinstance(layer, JoinBatch):
+                rows = chunk = 1
+            counts[layer] = layer.macs * rows // chunk
+        return counts
 
     def verify(self) -> None:
         """Every tensor is written once, before it is read."""

@@ -1,55 +1,58 @@
-"""Turns a rewritten float graph into device layers."""
+"""Turns a partitioned float graph into layers."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from typing import Protocol
 
 import onnx_ir as ir
 
 from knapper.errors import ModelError
-from knapper.graph.values import name_of
+from knapper.graph.excerpt import free_values
+from knapper.graph.values import name_of, shape_of
 from knapper.inputs import InputSpec
-from knapper.layers import READERS, Input, Layer, Output, Program, Tensor, Unsupported
+from knapper.layers import Input, Layer, Output, Program, Tensor
 from knapper.lower.fusion import fuse
-from knapper.lower.node import NodeReader, tensor_for
+from knapper.lower.host import constants_layer, host_layers, host_tensor
+from knapper.lower.node import device_layers
 
 
-def lower(model: ir.Model, specs: Sequence[InputSpec], target: str) -> Program:
+class Run(Protocol):
+    nodes: list[ir.Node]
+    on_host: bool
+
+
+def lower(model: ir.Model, runs: Sequence[Run], specs: Sequence[InputSpec], target: str) -> Program:
     """A computed tensor keeps the name of its value in the graph, where calibration finds it."""
-    graph = model.graph
+    graph, opsets = model.graph, model.graph.opset_imports
+    read_by = {
+        side: {v for run in runs if run.on_host == side for v in free_values(run.nodes)}
+        for side in (False, True)
+    }
     tensors: dict[ir.Value, Tensor] = {}
+    for value in graph.inputs:
+        if value in read_by[False] and value not in read_by[True]:
+            tensors[value] = Tensor(name_of(value), shape_of(value))
+        else:
+            host_tensor(value, tensors)
+
     layers: list[Layer] = []
-    refused: defaultdict[str, list[str]] = defaultdict(list)
-    for node in graph:
-        try:
-            if node.domain or node.op_type not in READERS:
-                raise Unsupported("")
-            made = READERS[node.op_type](NodeReader(node, tensors))
-            layers += [made] if isinstance(made, Layer) else made
-        except Unsupported as reason:
-            kind = f"{node.domain}.{node.op_type}".lstrip(".")
-            refused[f"{kind} ({reason})" if str(reason) else kind].append(node.name or "")
-    if refused:
-        raise ModelError(_refusal(refused))
-    inputs = [
-        Input(spec, tensor_for(value, tensors))
-        for spec, value in zip(specs, graph.inputs, strict=True)
-    ]
-    outputs = [Output(name_of(value), tensor_for(value, tensors)) for value in graph.outputs]
+    leaving = read_by[False] | read_by[True] | set(graph.outputs)
+    for run in runs:
+        if run.on_host:
+            layers += host_layers(run.nodes, leaving, tensors, opsets)
+        else:
+            layers += [layer for node in run.nodes for layer in device_layers(node, tensors)]
+    if constants := [value for value in dict.fromkeys(graph.outputs) if value not in tensors]:
+        layers.append(constants_layer("outputs", constants, tensors, opsets))
+
+    inputs = [Input(spec, tensors[value]) for spec, value in zip(specs, graph.inputs, strict=True)]
+    outputs = [Output(name_of(value), tensors[value]) for value in graph.outputs]
+    for port, value in zip(outputs, graph.outputs, strict=True):
+        if port.tensor.dtype == "other":
+            raise ModelError(
+                f"The output '{port.name}' is {value.type}; a converted model returns only tensors "
+                "of plain numbers. Cut the graph before it with --output-tensor."
+            )
     program = Program(target, inputs, outputs, layers)
     fuse(program)
     program.verify()
     return program
-
-
-def _refusal(refused: dict[str, list[str]]) -> str:
-    lines = [
-        f"  {kind}: '{names[0]}'" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
-        for kind, names in refused.items()
-    ]
-    return "\n".join(
-        [
-            "The model has operators that Knapper can't convert:",
-            *lines,
-            "Cut the graph before them with --output-tensor.",
-        ]
-    )

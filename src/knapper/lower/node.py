@@ -1,12 +1,15 @@
 """An onnx-ir node, as the layers' readers see it."""
 
+import math
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from knapper.graph import values
-from knapper.layers.base import MAX_RANK, AnyLayer, Tensor, Unsupported
+from knapper.graph import domains, values
+from knapper.layers.base import MAX_RANK, READERS, AnyLayer, Layer, Tensor, Unsupported
+
+_TAKE_INFINITY = ("add",)  # as an attention mask
 
 
 def tensor_for(value: ir.Value, tensors: dict[ir.Value, Tensor]) -> Tensor:
@@ -16,11 +19,40 @@ def tensor_for(value: ir.Value, tensors: dict[ir.Value, Tensor]) -> Tensor:
         raise Unsupported("a shape depends on the data")
     if value.dtype != ir.DataType.FLOAT:
         raise Unsupported(f"it works on {str(value.dtype).lower()}")
+    if math.prod(shape) >= 2**31:
+        raise Unsupported("a tensor has over 2**31 elements")
     if 0 in shape or len(shape) > MAX_RANK:
         raise Unsupported(f"a tensor is empty or has over {MAX_RANK} axes")
     if (data := values.constant(value)) is not None:
         return Tensor.constant(values.name_of(value), data)
     return tensors.setdefault(value, Tensor(values.name_of(value), shape))
+
+
+def device_layers(node: ir.Node, tensors: dict[ir.Value, Tensor]) -> list[Layer]:
+    if node.domain or node.op_type not in READERS:
+        raise Unsupported("the NPU has no such operator")
+    made = READERS[node.op_type](NodeReader(node, tensors))
+    layers = [made] if isinstance(made, Layer) else list(made)
+    if not all(
+        np.isfinite(t.data).all()
+        for each in layers
+        if not each.has_weights
+        for t in each.inputs
+        if t.data is not None and each.op not in _TAKE_INFINITY
+    ):
+        raise Unsupported("a constant is NaN or infinite")
+    return layers
+
+
+def obstacle(node: ir.Node) -> str | None:
+    """Why the node can't be a device layer."""
+    if domains.is_split(node) or domains.is_join(node):
+        return "it feeds a dynamic batch to the NPU in chunks"
+    try:
+        device_layers(node, {})
+    except Unsupported as reason:
+        return str(reason)
+    return None
 
 
 class NodeReader:

@@ -9,5 +9,5 @@ from knapper.targets import Target
 
 def plan(program: Program, target: Target) -> None:
     for layer in program.layers:
-        layer.device = "host" if refusals(layer, target) else "npu"
+        layer.device = "host" if layer.is_host_side or refusals(layer, target) else "npu"
     allocate(program, lay_out(program))

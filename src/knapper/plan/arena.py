@@ -43,7 +43,7 @@ def _lifetimes(program: Program, placements: dict[Tensor, Placement]) -> dict[Te
     ]
     buffers: dict[Tensor, Buffer] = {}
     for tensor, step in uses:
-        if tensor.data is None:
+        if tensor in placements:
             owner = placements[tensor].owner
             size = -(-owner.nbytes // ALIGNMENT) * ALIGNMENT
             buffers.setdefault(owner, Buffer(size, step, step)).last = step

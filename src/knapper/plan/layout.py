@@ -24,8 +24,9 @@ def lay_out(program: Program) -> dict[Tensor, Placement]:
     orders = _axis_orders(program, wanted)
     placements = _concatenated_in_place(program, orders, wanted)
     for port in program.inputs:
-        placements.setdefault(port.tensor, _own_buffer(port.tensor, orders))
-    for layer in program.layers:
+        if not port.tensor.on_host:
+            placements.setdefault(port.tensor, _own_buffer(port.tensor, orders))
+    for layer in _writing_the_arena(program):
         output, source = layer.output, layer.inputs[0]
         if output in placements:
             continue
@@ -63,6 +64,10 @@ def reshaped_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | Non
         result.append(step)
         left, step = left // wanted, step * wanted
     return tuple(reversed(result))
+
+
+def _writing_the_arena(program: Program) -> list[Layer]:
+    return [layer for layer in program.layers if not layer.outputs[0].on_host]
 
 
 def _own_buffer(tensor: Tensor, orders: dict[Tensor, Shape]) -> Placement:
@@ -109,10 +114,10 @@ def _axis_orders(program: Program, wanted: dict[Tensor, int]) -> dict[Tensor, Sh
     for port in program.inputs:
         picture_axis = port.spec.channel_axis if port.spec.picture_shape else None
         orders[port.tensor] = ending_with(port.tensor, wanted.get(port.tensor, picture_axis))
-    for layer in program.layers:
+    for layer in _writing_the_arena(program):
         output = layer.output
         orders[output] = ending_with(output, wanted.get(output))
-        sources = [tensor for tensor in layer.inputs if tensor.data is None]
+        sources = [tensor for tensor in layer.inputs if tensor in orders and not tensor.on_host]
         if output in wanted or not sources:
             continue
         source = max(sources, key=lambda tensor: tensor.size)
@@ -134,7 +139,7 @@ def _concatenated_in_place(
     """Has the parts of a concatenation written straight into its buffer."""
     inputs = {port.tensor for port in program.inputs}
     placements: dict[Tensor, Placement] = {}
-    for layer in reversed(program.layers):
+    for layer in reversed(_writing_the_arena(program)):
         if layer.output in placements and isinstance(layer, Reshape):
             whole, source = placements[layer.output], layer.inputs[0]
             strides = reshaped_strides(layer.output.shape, whole.strides, source.shape)

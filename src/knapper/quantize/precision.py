@@ -1,9 +1,12 @@
 """Which layers run in float16, and the conversions between them and the rest."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
+from knapper.errors import DataError
 from knapper.layers import Layer, Program, Tensor
 from knapper.layers.heads import Head
+from knapper.layers.host import HostLayer, JoinBatch
 from knapper.layers.movement import Convert
 from knapper.options import BuildOptions
 from knapper.quantize.statistics import Ranges
@@ -12,6 +15,7 @@ from knapper.targets import Target
 # A part that spans less of an output's range than this would lose over two bits to a shared scale.
 _NARROWEST_SHARE = 1 / 4
 _FLOAT16_MAX = 65504
+_HOST = "host"  # in place of a type
 
 
 @dataclass
@@ -37,8 +41,11 @@ def choose_precision(
         precision.float16_layers.update(
             layer for layer in program.layers if layer.op in target.limits.value.float16_only
         )
+    _promote_unmeasured(program, ranges, target, precision)
     producers = program.producers()
     for port in program.outputs:
+        if port.tensor.on_host:
+            continue
         head = Head(port.tensor, producers)
         whole = ranges[port.tensor]
         widths = [ranges[part].width for part in head.parts if part in ranges]
@@ -57,28 +64,83 @@ def choose_precision(
     return precision
 
 
+def _promote_unmeasured(
+    program: Program, ranges: Ranges, target: Target, precision: Precision
+) -> None:
+    """A batch loop that no sample entered has no ranges."""
+    unmeasured = [
+        layer
+        for layer in program.layers
+        if any(not t.on_host and t not in ranges for t in layer.outputs)
+    ]
+    if not unmeasured:
+        return
+    count, name = len(unmeasured), unmeasured[0].name
+    finding = f"No calibration sample reaches {count} layers, from '{name}' on"
+    if not target.has_float16.value:
+        raise DataError(
+            f"{finding}, and the {target.name} has no float16. Use samples with objects to find."
+        )
+    precision.float16_layers.update(unmeasured)
+    precision.notices.append(f"{finding}, so they are float16. Use samples with objects to find.")
+
+
 def apply_precision(program: Program, precision: Precision, ranges: Ranges) -> None:
     """A layer's tensors all take its type. New tensors get an entry in `ranges`."""
-    layers: list[Layer] = []
-    twins: dict[Tensor, Tensor] = {}
+    for entry in program.inputs:
+        if not entry.tensor.on_host:
+            entry.tensor.dtype = "float16" if precision.float16_inputs else "int8"
+    for layer in program.layers:
+        for tensor in layer.outputs:
+            if not tensor.on_host:
+                tensor.dtype = "float16" if layer in precision.float16_layers else "int8"
+
+    twins: dict[tuple[Tensor, str], Tensor] = {}
+    following: defaultdict[Tensor, list[Layer]] = defaultdict(list)
 
     def in_type(tensor: Tensor, dtype: str) -> Tensor:
-        if tensor.data is not None or tensor.dtype == dtype:
+        if tensor.data is not None or dtype == (_HOST if tensor.on_host else tensor.dtype):
             return tensor
-        if tensor not in twins:
-            twins[tensor] = twin = Tensor(f"{tensor.name}/{dtype}", tensor.shape, dtype)
-            ranges[twin] = ranges[tensor]
-            layers.append(Convert(name=twin.name, inputs=[tensor], outputs=[twin]))
-        return twins[tensor]
+        if (tensor, dtype) not in twins:
+            on_host = dtype == _HOST
+            twin = Tensor(
+                f"{tensor.name}/{dtype}",
+                tensor.shape,
+                "float32" if on_host else dtype,
+                on_host=on_host,
+            )
+            twins[tensor, dtype] = twin
+            if tensor in ranges:
+                ranges[twin] = ranges[tensor]
+            following[tensor].append(Convert(name=twin.name, inputs=[tensor], outputs=[twin]))
+        return twins[tensor, dtype]
 
-    for entry in program.inputs:
-        entry.tensor.dtype = "float16" if precision.float16_inputs else "int8"
     for layer in program.layers:
-        layer.output.dtype = "float16" if layer in precision.float16_layers else "int8"
-        layer.inputs = [in_type(tensor, layer.dtype) for tensor in layer.inputs]
-        layers.append(layer)
+        if not isinstance(layer, JoinBatch):  # which reads either type
+            dtype = _HOST if isinstance(layer, HostLayer) else layer.dtype
+            layer.inputs = [in_type(tensor, dtype) for tensor in layer.inputs]
     for port in program.outputs:
-        port.tensor = in_type(
-            port.tensor, "float16" if port.name in precision.float16_outputs else "int8"
-        )
-    program.layers = layers
+        if not port.tensor.on_host:
+            port.tensor = in_type(
+                port.tensor, "float16" if port.name in precision.float16_outputs else "int8"
+            )
+    program.layers = _with_conversions(program, following)
+
+
+def _with_conversions(program: Program, following: dict[Tensor, list[Layer]]) -> list[Layer]:
+    """Each goes right after its source, but one to the host waits for the NPU segment to end."""
+    layers: list[Layer] = []
+    waiting: list[Layer] = []
+
+    def convert(tensors: list[Tensor]) -> None:
+        for conversion in (each for tensor in tensors for each in following.get(tensor, ())):
+            (waiting if conversion.output.on_host else layers).append(conversion)
+
+    convert(sorted((port.tensor for port in program.inputs), key=lambda tensor: not tensor.on_host))
+    for layer in program.layers:
+        if isinstance(layer, HostLayer):
+            layers += waiting
+            waiting.clear()
+        layers.append(layer)
+        convert(layer.outputs)
+    return layers

@@ -13,7 +13,7 @@ from knapper.quantize.statistics import Range, Ranges
 def assign_scales(program: Program, ranges: Ranges) -> None:
     leader = _leaders(program)
     wanted = dict(ranges)
-    for tensor in _output_probabilities(program):
+    for tensor in filter(leader.__contains__, _output_probabilities(program)):
         wanted[tensor] |= Range(0, 1)  # calibration may never have seen a confident answer
     spans: defaultdict[Tensor, Range] = defaultdict(Range)
     for tensor, first in leader.items():
@@ -24,10 +24,10 @@ def assign_scales(program: Program, ranges: Ranges) -> None:
 
 def _leaders(program: Program) -> dict[Tensor, Tensor]:
     """For each int8 activation, one tensor that stands for all those on its grid."""
-    leader = {port.tensor: port.tensor for port in program.inputs if port.tensor.dtype == "int8"}
+    leader = {port.tensor: port.tensor for port in program.inputs if port.tensor.is_quantized}
     fixed = set(leader)  # pixels keep their own grid
     for layer in program.layers:
-        if layer.dtype == "int8":
+        if layer.outputs[0].is_quantized:
             source = layer.inputs[0]
             leader[layer.output] = (
                 leader.get(source, layer.output) if layer.shares_scale else layer.output

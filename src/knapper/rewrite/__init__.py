@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from knapper.graph.dynamic import type_foreign_nodes
 from knapper.graph.editing import Editor
 from knapper.graph.folding import fold_constants
-from knapper.graph.opset import at_working_opset
+from knapper.graph.opset import WORKING_OPSET, at_working_opset
+from knapper.graph.serialize import from_skeleton, skeleton
+from knapper.rewrite.batching import measure_dynamic_products, run_in_chunks
 from knapper.rewrite.engine import Firing, apply_rules
 from knapper.rewrite.families import enabled_rules
 from knapper.targets import Target
@@ -17,6 +20,7 @@ from knapper.targets import Target
 class Rewritten:
     model: ir.Model
     firings: list[Firing]
+    lowerable: bool = True  # otherwise its nodes may not mean what the layers' readers take them to
 
 
 def rewrite(
@@ -27,4 +31,20 @@ def rewrite(
     model = at_working_opset(original)
     editor = Editor(model)
     fold_constants(editor)
+    while type_foreign_nodes(model):
+        fold_constants(editor)
+    if model.opset_imports[""] < WORKING_OPSET:
+        return Rewritten(model, [], lowerable=False)
+    products = measure_dynamic_products(model)
+    if level >= 2:
+        run_in_chunks(editor, products)
     return Rewritten(model, apply_rules(editor, target, enabled))
+
+
+def unchanged(original: ir.Model) -> Rewritten:
+    """For ONNX Runtime to run whole. Outputs keep the types that the model declares."""
+    model = from_skeleton(*skeleton(original))
+    for node in model.graph:
+        node.name = node.name or node.outputs[0].name
+    type_foreign_nodes(model)
+    return Rewritten(model, [], lowerable=False)

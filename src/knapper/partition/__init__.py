@@ -1,0 +1,43 @@
+"""Divides a graph's nodes between device layers and ONNX Runtime, with few crossings."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from knapper.errors import OptionError
+from knapper.lower.node import obstacle
+from knapper.partition.schedule import Run, schedule
+from knapper.partition.trimming import not_worth_crossing
+
+__all__ = ["Partition", "Run", "partition"]
+
+BY_REQUEST = "op_target asks for the CPU"
+TOO_LIGHT = "it is light work beside other host layers"
+
+
+@dataclass
+class Partition:
+    runs: list[Run]
+    reasons: dict[ir.Node, str]  # why each host node is one
+
+
+def partition(
+    model: ir.Model,
+    to_cpu: Container[str] = (),
+    to_npu: Container[str] = (),
+    lowerable: bool = True,
+) -> Partition:
+    """`to_cpu` and `to_npu` hold the names of layers."""
+    graph = model.graph
+    reasons = {}
+    for node in graph:
+        reason = obstacle(node) if lowerable else "the model can't be simplified"
+        if reason and node.name in to_npu:
+            raise OptionError(
+                f"op_target asks for the NPU for the layer '{node.name}', but {reason}."
+            )
+        if reason or node.name in to_cpu:
+            reasons[node] = reason or BY_REQUEST
+    reasons |= dict.fromkeys(not_worth_crossing(graph, set(reasons), to_npu), TOO_LIGHT)
+    return Partition(schedule(list(graph), reasons), reasons)

@@ -1,0 +1,111 @@
+"""Rewrites a model, checks it against the original, and does without any rule that is wrong."""
+
+import bisect
+from dataclasses import dataclass
+
+import numpy as np
+
+from knapper.accuracy import Reference, normalized, relative_error
+from knapper.errors import ModelError, OptionError
+from knapper.graph.reference import FloatSession
+from knapper.importers import SourceModel
+from knapper.options import BuildOptions
+from knapper.rewrite import Rewritten, rewrite, unchanged
+from knapper.rewrite.families import ALL_RULES
+from knapper.targets import Target
+
+_TOLERANCE = 2e-3  # exact rules only reorder float32 sums
+_NUDGE = 1e-6
+
+
+@dataclass
+class _Attempt:
+    rewritten: Rewritten | None
+    fault: str | None
+
+
+def rewrite_safely(
+    source: SourceModel, reference: Reference, target: Target, options: BuildOptions
+) -> tuple[Rewritten, list[str]]:
+    """Returns notices too."""
+    judge = _Judge(source, reference)
+
+    def attempt(disabled: list[str]) -> _Attempt:
+        rewritten = None
+        try:
+            rewritten = rewrite(source.model, target, options.optimization_level, disabled)
+            return _Attempt(rewritten, judge.fault_of(rewritten))
+        except (OptionError, MemoryError):
+            raise
+        except Exception as failure:  # a rule's own mistake must not cost the user the model
+            cause = failure if isinstance(failure, ModelError) else repr(failure)
+            return _Attempt(rewritten, f"fails ({str(cause).rstrip('.')})")
+
+    disabled, notices = list(options.disabled_rules), []
+    result = attempt(disabled)
+    if result.fault and (bare := attempt(list(ALL_RULES))).fault:
+        return unchanged(source.model), [
+            f"Even with no rule, the simplified model {bare.fault}. So all of it runs on the "
+            "host, as it is."
+        ]
+    while result.fault or result.rewritten is None:
+        fired = (
+            [each.rule.__name__ for each in result.rewritten.firings]
+            if result.rewritten
+            else ALL_RULES
+        )
+        suspects = [name for name in dict.fromkeys(fired) if name not in disabled]
+
+        def fails_with_first(count: int, suspects: list[str] = suspects) -> bool:
+            return bool(
+                attempt([name for name in ALL_RULES if name not in suspects[: count + 1]]).fault
+            )
+
+        guilty = suspects[bisect.bisect_left(range(len(suspects) - 1), True, key=fails_with_first)]
+        notices.append(
+            f"With the rule '{guilty}' the model {result.fault}, so it was converted without it."
+        )
+        result = attempt(disabled := [*disabled, guilty])
+    return result.rewritten, notices
+
+
+class _Judge:
+    def __init__(self, source: SourceModel, reference: Reference) -> None:
+        self._source, self._reference = source, reference
+        self._feeds, self._expected = normalized(source, reference.samples[0]), reference.outputs[0]
+        self._noise: list[float] | None = None
+
+    def fault_of(self, rewritten: Rewritten) -> str | None:
+        found = FloatSession(rewritten.model).run(self._feeds)
+        if self._reference.random:
+            return None
+        for index, (value, error) in enumerate(
+            zip(rewritten.model.graph.outputs, self._errors(found), strict=True)
+        ):
+            if error > _TOLERANCE and error > min(10 * self._own_noise()[index], 10):
+                return f"differs from the original by {min(error, 99):.1%} in '{value.name}'"
+        return None
+
+    def _errors(self, found: list[np.ndarray]) -> list[float]:
+        return [
+            relative_error(a, b) if np.shape(a) == np.shape(b) else 1.0
+            for a, b in zip(self._expected, found, strict=True)
+        ]
+
+    def _own_noise(self) -> list[float]:
+        """How far the original moves when its inputs' last bits change. A selection can jump."""
+        if self._noise is None:
+            generator, session = np.random.default_rng(0), FloatSession(self._source.model)
+            trials = [
+                [
+                    (x * generator.normal(1, _NUDGE, x.shape)).astype(x.dtype)
+                    if x.dtype.kind == "f"
+                    else x
+                    for x in self._feeds
+                ]
+                for _ in range(3)
+            ]
+            self._noise = np.max(
+                [self._errors(session.run(feeds)) for feeds in trials], axis=0
+            ).tolist()
+        return self._noise
