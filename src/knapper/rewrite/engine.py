@@ -70,16 +70,22 @@ class Maker:
 # A rule returns what replaces the node's outputs, or None to leave it.
 Rule = Callable[[ir.Node, Maker], ir.Value | Sequence[ir.Value] | None]
 RULES: defaultdict[str, list[Rule]] = defaultdict(list)
+_LATE: set[Rule] = set()
 
 _FIRINGS_PER_NODE = 20
 
 
-def rule(*op_types: str) -> Callable[[Rule], Rule]:
-    """Registers a rule for nodes of these types that have static shapes and give float32."""
+def rule(*op_types: str, late: bool = False) -> Callable[[Rule], Rule]:
+    """Registers a rule for nodes of these types that have static shapes and give float32.
+
+    A late rule breaks a node up, so it waits until the others have seen the whole graph.
+    """
 
     def register(function: Rule) -> Rule:
         for op_type in op_types:
             RULES[op_type].append(function)
+        if late:
+            _LATE.add(function)
         return function
 
     return register
@@ -94,6 +100,11 @@ class Firing:
 
 
 def apply_rules(editor: Editor, target: Target, enabled: Container[Rule]) -> list[Firing]:
+    early = {each for rules in RULES.values() for each in rules if each in enabled} - _LATE
+    return _apply(editor, target, early) + _apply(editor, target, enabled)
+
+
+def _apply(editor: Editor, target: Target, enabled: Container[Rule]) -> list[Firing]:
     firings: list[Firing] = []
     pending = deque(editor.graph)
     budget = _FIRINGS_PER_NODE * (len(pending) + 10_000)
