@@ -1,4 +1,4 @@
-"""The two public functions."""
+"""The functions that convert and load a model."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from knapper.options import BuildOptions, DatasetSource, ImportOptions, InputReq
 from knapper.runtime.model import Model
 
 Shape = Sequence[int]
+Shapes = Mapping[str, Shape | None] | Shape | Sequence[Shape]
 PerChannel = float | Sequence[float] | Sequence[Sequence[float]]
 
 
@@ -43,10 +44,17 @@ def convert(
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
     bgr: bool = False,
-    inputs: Mapping[str, Shape | None] | Shape | Sequence[Shape] | None = None,
+    inputs: Shapes | None = None,
     outputs: str | Sequence[str] | None = None,
     effort: str = "balanced",
     io: str = "auto",
+    shape_sets: Sequence[Shapes] | None = None,
+    batch_size: int = 1,
+    constants: Mapping[str, Any] | None = None,
+    split_outputs: bool = False,
+    optimization_level: int = 3,
+    disabled_rules: str | Sequence[str] | None = None,
+    op_target: Mapping[str, str] | None = None,
 ) -> Model:
     """Converts a model file for a chip: to int8 with a dataset, to float16 without.
 
@@ -58,19 +66,41 @@ def convert(
     outputs: the tensors to return, in order.
     effort: "fast" makes every layer int8; "balanced" uses float16 where int8 won't do.
     io: "int8" or "float16" sets the stored type of inputs and outputs.
+    shape_sets: several sizes for the model to take, each in a form of `inputs`.
+    batch_size: how many samples a model for one sample shall take at once.
+    constants: values, by name, for inputs that then cease to be inputs.
+    split_outputs: give the parts of a joined head as separate outputs.
+    optimization_level, disabled_rules: how much is rewritten, from 0 to 3, and by which rules not.
+    op_target: "cpu" or "npu", by the name of a layer, of its output or of its operator.
 
     The result is compared with the original, and doubts go to the "knapper" logger as warnings.
     """
     from knapper import pipeline  # so that `load` never pays for the converter
 
+    if not isinstance(constants, Mapping | None):
+        raise OptionError(f"constants is {constants!r}. Give a dict of values by input name.")
     importing = ImportOptions(
         inputs=input_requests(inputs),
         outputs=[outputs] if isinstance(outputs, str) else list(outputs or ()),
         means=per_input("mean", mean),
         stds=per_input("std", std),
         bgr=bgr,
+        shape_sets=shape_set_requests(shape_sets),
+        batch_size=batch_size,
+        constants=constants or {},
     )
-    building = BuildOptions(target, dataset, effort, io)
+    building = BuildOptions(
+        target,
+        dataset,
+        effort,
+        io,
+        optimization_level=optimization_level,
+        disabled_rules=[disabled_rules]
+        if isinstance(disabled_rules, str)
+        else disabled_rules or (),
+        op_target=op_target or {},
+        split_outputs=split_outputs,
+    )
     conversion = pipeline.convert(Path(source), importing, building)
     conversion.log_notices()
     return conversion.model
@@ -90,6 +120,17 @@ def input_requests(inputs: Any) -> list[InputRequest]:
         raise OptionError(
             f"The input shapes are {inputs!r}. Give whole numbers, such as (1, 3, 224, 224)."
         ) from None
+
+
+def shape_set_requests(sets: Any) -> list[list[InputRequest]]:
+    if sets is None:
+        return []
+    if not isinstance(sets, list | tuple | np.ndarray) or any(map(np.isscalar, sets)):
+        raise OptionError(
+            f"The shape sets are {sets!r}. Give a list with a shape per input in each entry, such "
+            "as [[[1, 3, 224, 224]], [[1, 3, 160, 160]]]."
+        )
+    return [input_requests(shapes) for shapes in sets]
 
 
 def per_input(name: str, values: Any) -> list[list[float]]:

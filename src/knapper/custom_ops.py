@@ -1,7 +1,9 @@
 """Operators that the user supplies in Python. A registration lasts for the process."""
 
 import operator
+import runpy
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,26 @@ def register_op(op: Any) -> None:
         _registered[name] = op() if isinstance(op, type) else op
     except Exception as failure:
         raise OptionError(f"Can't create the operator {name}: {_cause(failure)}") from failure
+
+
+def register_file(path: Path) -> None:
+    """Runs a Python file, which registers operators itself or else only defines them."""
+    if not path.is_file():
+        raise OptionError(f"The file of custom operators {path} does not exist.")
+    before = dict(_registered)
+    try:
+        names = runpy.run_path(str(path), run_name=path.stem)
+    except (Exception, SystemExit) as failure:
+        raise OptionError(f"Running {path} raised {_cause(failure)}") from failure
+    if any(op is not before.get(name) for name, op in _registered.items()):
+        return
+    found = [each for each in names.values() if isinstance(getattr(each, "op_type", None), str)]
+    if not found:
+        raise OptionError(
+            f"{path} defines no operator: a class with op_type, shape_infer and compute."
+        )
+    for op in found:
+        register_op(op)
 
 
 def op_type_of(op: Any) -> str:
@@ -138,5 +160,5 @@ def _subject(op_type: str, proto: Any) -> str:
     return f"The custom layer '{proto.name or ', '.join(proto.output)}' ({op_type})"
 
 
-def _cause(failure: Exception) -> str:
+def _cause(failure: BaseException) -> str:
     return f"{type(failure).__name__}: {failure}"

@@ -18,6 +18,7 @@ class InputSpec:
     dtype: str = "float32"  # NumPy's name
     batch: int = 1  # how many of a dataset's samples are joined on axis 0
     pixels: bool = False  # the source model took uint8 here
+    sample_shapes: tuple[tuple[int, ...], ...] = ()  # a dataset may have these too: the shape sets'
 
     @property
     def picture_shape(self) -> tuple[int, int, int] | None:

@@ -32,6 +32,11 @@ class ImportOptions:
     bgr: bool | Sequence[bool] = False  # one flag is about every picture input
     drop_surplus: bool = False  # of means, stds and colour orders, as the vendor does
     keep_fixed_shapes: bool = False  # `inputs` only count if the model's own are dynamic
+    # Each set gives shapes to inputs that `inputs` leaves open. The model takes any of the sets.
+    shape_sets: Sequence[Sequence[InputRequest]] = ()
+    batch_size: int = 1
+    constants: Mapping[str, Any] = field(default_factory=dict)  # values of inputs, by name
+    drop_constant_outputs: bool = False  # those that `constants` decide, as the vendor does
 
 
 @dataclass(frozen=True)

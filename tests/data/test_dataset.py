@@ -99,3 +99,21 @@ def test_a_phone_photo_is_turned_upright(tmp_path):
     (file := tmp_path / "a.jpg").write_bytes(b"\xff\xd8" + segment + encoded[2:].tobytes())
     expected = np.rot90(cv2.imdecode(encoded, cv2.IMREAD_COLOR)[..., ::-1], -1)
     np.testing.assert_array_equal(read_picture(file), expected)
+
+
+def test_integers_stay_exact_or_are_refused():
+    spec = InputSpec("ids", (1, 1), dtype="int64")
+    assert spec.normalize(open_dataset([np.array([2**53 + 1])], [spec])[0][0]) == 2**53 + 1
+    with pytest.raises(DataError, match="int64 input 'ids' can't represent"):
+        open_dataset([np.array([0.5])], [spec])[0]
+
+
+def test_a_smaller_shape_set_gets_the_centre():
+    array = np.arange(16).reshape(4, 4)
+    ((found,),) = open_dataset([array], [InputSpec("x", (1, 2, 2))], crop=True)
+    assert found.tolist() == [[[5, 6], [9, 10]]]
+
+
+def test_a_batch_uses_every_sample():
+    dataset = open_dataset(list(np.arange(3).reshape(3, 1)), [InputSpec("x", (2, 1), batch=2)])
+    assert [array.ravel().tolist() for (array,) in dataset] == [[0, 1], [2, 0]]

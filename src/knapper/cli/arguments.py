@@ -1,6 +1,9 @@
 """Options as people type them."""
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from knapper.errors import OptionError
 from knapper.options import InputRequest
@@ -27,3 +30,46 @@ def parse_input(text: str) -> InputRequest:
     if equals:
         raise OptionError(f"--input is '{text}'. Give a shape such as {name}=1x3x640x640.")
     return InputRequest(text)
+
+
+def parse_shape_set(text: str) -> list[InputRequest]:
+    words = re.split(r"\s*;\s*|(?<![,\s])\s+(?![,\s])", text.strip())
+    if not all(_SHAPE.fullmatch(word.rpartition("=")[2].strip("[]() ")) for word in words):
+        raise OptionError(
+            f"--shape-set is '{text}'. Give a shape per input, such as 1x3x224x224 or "
+            "'image=1x3x224x224 scale=1x2'."
+        )
+    return [parse_input(word if "=" in word else f"={word}") for word in words]
+
+
+def parse_constants(texts: Sequence[str]) -> dict[str, Any]:
+    pairs = _pairs("--constant", texts, "scale=1,1 or scale=values.npy")
+    return {name: _constant(text) for name, text in pairs.items()}
+
+
+def _constant(text: str) -> Any:
+    if text.lower().endswith(".npy"):
+        from knapper.data.dataset import read_array
+
+        return read_array(Path(text))
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.fullmatch(r"-?\d+(\s*,\s*-?\d+)*", text):  # a float would round the widest
+        return [int(word) for word in text.split(",")]
+    return parse_numbers("--constant", text)
+
+
+def parse_op_targets(texts: Sequence[str] | None) -> dict[str, str]:
+    return _pairs("--op-target", texts or (), "Softmax=cpu")
+
+
+def _pairs(option: str, texts: Sequence[str], example: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in texts:
+        name, _, value = text.rpartition("=")
+        if not name or not value:
+            raise OptionError(f"{option} is '{text}'. Give a name and a value, as in {example}.")
+        if name in pairs:
+            raise OptionError(f"{option} names '{name}' twice.")
+        pairs[name] = value
+    return pairs

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from knapper.cli.arguments import parse_input, parse_numbers
+from knapper.cli import model_options
+from knapper.cli.arguments import parse_op_targets
 from knapper.cli.export import TimeLimit, VendorOptions, audit_facts, compile_options, print_audit
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, progress_bars
 from knapper.files import check_output
-from knapper.options import BuildOptions, ImportOptions
+from knapper.options import BuildOptions
 
 if TYPE_CHECKING:
     from knapper.export.rknn import Audit
@@ -17,10 +18,8 @@ if TYPE_CHECKING:
 
 
 def convert(
-    source: Annotated[Path, typer.Argument(help="An ONNX model.")],
-    target: Annotated[
-        str, typer.Option("--target", "-t", metavar="CHIP", help="The chip to build for.")
-    ] = "rk3588",
+    source: model_options.Source,
+    target: model_options.Chip = "rk3588",
     output: Annotated[
         Path | None,
         typer.Option(
@@ -36,31 +35,19 @@ def convert(
             help="Samples to calibrate int8 on. Without them the build is float16.",
         ),
     ] = None,
-    mean: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="0,0,0", help="Subtracted from raw values. Repeat it for further inputs."
-        ),
-    ] = None,
-    std: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="255,255,255", help="Divides them after that. Repeat it for further inputs."
-        ),
-    ] = None,
-    bgr: Annotated[bool, typer.Option("--bgr", help="The model expects blue first.")] = False,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--input",
-            metavar="[NAME=]1x3x640x640",
-            help="An input's shape, or a tensor to start from. Repeatable.",
-        ),
-    ] = None,
-    outputs: Annotated[
-        list[str] | None,
-        typer.Option("--output-tensor", metavar="NAME", help="A tensor to end at. Repeatable."),
-    ] = None,
+    mean: model_options.Means = None,
+    std: model_options.Stds = None,
+    bgr: model_options.Bgr = False,
+    inputs: model_options.Inputs = None,
+    outputs: model_options.Outputs = None,
+    shape_sets: model_options.ShapeSets = None,
+    batch_size: model_options.BatchSize = 1,
+    constants: model_options.Constants = None,
+    split_outputs: model_options.SplitOutputs = False,
+    optimization_level: model_options.OptimizationLevel = 3,
+    disabled_rules: model_options.DisabledRules = None,
+    op_targets: model_options.OpTargets = None,
+    custom_ops: model_options.CustomOps = None,
     effort: Annotated[
         str,
         typer.Option(
@@ -77,18 +64,31 @@ def convert(
     as_json: JsonFlag = False,
 ) -> None:
     """Convert a model for a chip, and compare it with the original."""
-    importing = ImportOptions(
-        inputs=[parse_input(text) for text in inputs or ()],
-        outputs=outputs or (),
-        means=[parse_numbers("--mean", text) for text in mean or ()],
-        stds=[parse_numbers("--std", text) for text in std or ()],
+    importing = model_options.import_options(
+        mean=mean,
+        std=std,
         bgr=bgr,
+        inputs=inputs,
+        outputs=outputs,
+        shape_sets=shape_sets,
+        batch_size=batch_size,
+        constants=constants,
     )
-    building = BuildOptions(target, dataset, effort, io)
+    building = BuildOptions(
+        target,
+        dataset,
+        effort,
+        io,
+        optimization_level=optimization_level,
+        disabled_rules=disabled_rules or (),
+        op_target=parse_op_targets(op_targets),
+        split_outputs=split_outputs,
+    )
     output = output or Path(f"{source.stem}.knap")
     check_output(output, source)
     compiles = output.suffix.lower() == ".rknn"
     compiling = compile_options(vendor_options, time_limit, wanted=compiles)
+    model_options.load_custom_ops(custom_ops)
 
     from knapper import pipeline
 

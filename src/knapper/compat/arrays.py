@@ -1,6 +1,7 @@
 """The vendor's conventions for the arrays of `inference`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,14 @@ def array_list(inputs: Any) -> list[np.ndarray]:
 
 
 def in_model_layout(
-    inputs: Any, data_format: Any, pass_through: Any, specs: Sequence[InputSpec], log: Log
+    inputs: Any,
+    data_format: Any,
+    pass_through: Any,
+    spec_sets: Sequence[Sequence[InputSpec]],
+    log: Log,
 ) -> tuple[list[np.ndarray], list[bool]]:
     """One array per input, and for each whether it is already normalized."""
-    inputs = array_list(inputs)
+    inputs, specs = array_list(inputs), spec_sets[0]
     if len(inputs) < len(specs):
         raise DataError(f"The model has {len(specs)} inputs, but got {len(inputs)}.")
     if len(inputs) > len(specs):
@@ -39,11 +44,44 @@ def in_model_layout(
     normalized = [
         bool(flag) for flag in _per_input("inputs_pass_through", pass_through, len(specs))
     ]
-    arrays = [
-        _arranged(array, spec, layout == "nhwc" and not untouched)
-        for array, spec, layout, untouched in zip(inputs, specs, formats, normalized, strict=False)
-    ]
-    return arrays, normalized
+    nhwc = [f == "nhwc" and not untouched for f, untouched in zip(formats, normalized, strict=True)]
+    return _fitted(inputs[: len(specs)], nhwc, spec_sets, log), normalized
+
+
+def _fitted(
+    inputs: list[np.ndarray], nhwc: list[bool], spec_sets: Sequence[Sequence[InputSpec]], log: Log
+) -> list[np.ndarray]:
+    """The arrays for the set of shapes that they match; failing that, match as one sample."""
+    failures = []
+    for specs in spec_sets:
+        try:
+            return list(map(_arranged, inputs, specs, nhwc))
+        except DataError as failure:
+            failures.append(failure)
+    for specs in spec_sets:
+        try:
+            arrays = list(map(_repeated, inputs, specs, nhwc))
+        except DataError:
+            continue
+        log.warning("inference: the model takes a batch, so the one sample is repeated to fill it.")
+        return arrays
+    if len(spec_sets) == 1:
+        raise failures[0]
+    listed = "; ".join(" and ".join(shape_text(s.shape) for s in specs) for specs in spec_sets)
+    raise DataError(
+        f"The arrays ({', '.join(shape_text(each.shape) for each in inputs)}) match none of the "
+        f"model's shapes, which in its own layout are: {listed}. Check data_format too."
+    )
+
+
+def _repeated(array: np.ndarray, spec: InputSpec, nhwc: bool) -> np.ndarray:
+    try:
+        return _arranged(array, spec, nhwc)
+    except DataError:
+        if not spec.shape or spec.channel_axis == 0:
+            raise
+    single = _arranged(array, replace(spec, shape=(1, *spec.shape[1:])), nhwc)
+    return np.repeat(single, spec.shape[0], axis=0)
 
 
 def _per_input(name: str, value: Any, count: int) -> list[Any]:
@@ -56,6 +94,9 @@ def _per_input(name: str, value: Any, count: int) -> list[Any]:
 
 def _arranged(array: np.ndarray, spec: InputSpec, nhwc: bool) -> np.ndarray:
     shape = spec.shape
+    if len(shape) == 3 and array.ndim == 4 and spec.picture_shape and spec.channel_axis in (0, 2):
+        batched = replace(spec, shape=(1, *shape), channel_axis=spec.channel_axis + 1)
+        return _arranged(array, batched, nhwc).reshape(shape)
     padded = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
     transposing = nhwc and len(shape) == 4
     interleaved = (shape[0], *shape[2:], shape[1]) if transposing else None

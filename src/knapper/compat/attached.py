@@ -62,7 +62,7 @@ class AttachedModel:
             results = self.board.inference(array_list(inputs), data_format, pass_through)
         else:
             specs = model._engine.specs
-            arrays, _ = in_model_layout(inputs, data_format, None, specs, self._log)
+            arrays, _ = in_model_layout(inputs, data_format, None, [specs], self._log)
             results = self.board.run(
                 [arrays[i] for i in self._used], [specs[i] for i in self._used], self._axes
             )
@@ -80,7 +80,16 @@ class AttachedModel:
 
 def _compiled(model: Model, vendor_config: Mapping[str, Any], log: Log) -> Program:
     """With the whole model as one .rknn: the one that it carries, or a new one."""
+    from knapper.export.rknn.pieces import is_one_segment
+
     program = read_program(model._data, "the model")
+    if not is_one_segment(program):
+        cause = "several sets of input shapes" if program.variants else "layers for Knapper's CPU"
+        raise ModelError(
+            f"The model has {cause}, and a board that is driven from a PC runs only a single "
+            ".rknn. Call export_rknn('m.rknn'), copy m.rknn.knap to the board, and load it there "
+            "with knapper.load(..., device='npu'). To simulate instead, leave out target."
+        )
     if [segment.layer_count for segment in program.compiled] != [len(program.layers)]:
         from knapper.export.rknn import CompileOptions, compile_program
 

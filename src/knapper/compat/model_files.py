@@ -24,13 +24,22 @@ class ForeignModel:
 
 
 def read_model(path: Path) -> Model | ForeignModel:
+    from knapper.export.rknn.pieces import is_one_segment
     from knapper.export.rknn.sidecar import belongs_to, sidecar_of
 
-    data = read_file(path, "model file", ModelError)
     sidecar = sidecar_of(path)
+    if not path.exists() and sidecar.exists():  # as an export in segments leaves it
+        ours = read_file(sidecar, "model file", ModelError)
+        model = Model(ours, origin=str(sidecar))
+        if not is_one_segment(read_program(ours, str(sidecar))):
+            return model
+    data = read_file(path, "model file", ModelError)
     if data.startswith(MAGIC) or not (path.suffix.lower() == ".rknn" or sidecar.exists()):
         return Model(data, origin=str(path))
     reason = f"{sidecar.name}, which Knapper writes beside its own exports, is not there."
+    whole = path.with_name(Path(path.stem).stem + path.suffix)
+    if Path(path.stem).suffix[1:].isdecimal() and sidecar_of(whole).exists():
+        reason = f"it is only one segment of a model. For the whole, load {whole.name}."
     if sidecar.exists():
         try:
             ours = read_file(sidecar, "model file", ModelError)
@@ -50,14 +59,17 @@ def read_model(path: Path) -> Model | ForeignModel:
 def write_model(
     model: Model, path: Path, vendor_config: Mapping[str, Any], log: Log
 ) -> Model | None:
-    """If a real .rknn was written, returns the model that carries it."""
+    """If real .rknn files were written, returns the model that carries them."""
     ours_on_purpose = path.suffix.lower() == ".knap"
-    if not ours_on_purpose and find_python():
+    if not ours_on_purpose and find_python() and _has_segments(model):
         from knapper.export.rknn import CompileOptions, export_rknn
+        from knapper.export.rknn.files import instructions
         from knapper.export.rknn.sidecar import sidecar_of
 
         audit = export_rknn(model._data, path, CompileOptions(vendor_config=vendor_config), log)
         log.report("export_rknn", audit.summary, audit.findings)
+        if [each.file for each in audit.files] != [str(path)]:
+            log.warning("export_rknn: " + "\n".join(instructions(audit.files, path)))
         sidecar = sidecar_of(path)
         return Model(read_file(sidecar, "model file", ModelError), origin=str(sidecar))
     model.save(path)
@@ -66,15 +78,23 @@ def write_model(
             f"export_rknn: {path} is in Knapper's format. Rockchip's runtime won't load it. "
             f"{_way_to_a_real_file(model)}"
         )
-    if vendor_config:
+    if unused := [name for name in vendor_config if name != "optimization_level"]:
         log.warning(
             f"export_rknn: {path} did not go through Rockchip's compiler, so these have no "
-            f"effect on it: {', '.join(vendor_config)}."
+            f"effect on it: {', '.join(unused)}."
         )
     return None
 
 
+def _has_segments(model: Model) -> bool:
+    from knapper.export.rknn.pieces import has_segments
+
+    return has_segments(read_program(model._data, "the model"))
+
+
 def _way_to_a_real_file(model: Model) -> str:
+    if not _has_segments(model):
+        return "No layer of the model computes on the NPU, so run this file with Knapper's runtime."
     try:
         check_served(read_program(model._data, "the model").target)
     except VendorError as refusal:

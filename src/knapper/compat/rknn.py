@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knapper import api
+from knapper import api, custom_ops
 from knapper.compat.arrays import in_model_layout
 from knapper.compat.attached import AttachedModel
 from knapper.compat.log import Log, on_failure
@@ -24,7 +25,7 @@ from knapper.compat.settings import (
 )
 from knapper.errors import DeviceError, KnapperError, ModelError, OptionError
 from knapper.files import PathLike
-from knapper.options import BuildOptions, ImportOptions
+from knapper.options import ImportOptions, InputRequest
 from knapper.runtime.model import Model
 from knapper.targets import find_target
 from knapper.vendor import adb
@@ -92,7 +93,20 @@ class RKNN:
         if self._source or self._model:
             raise OptionError("Call config before loading a model.")
         self._settings = None  # a script that ignores a failure must not build with older settings
-        self._settings = read_settings(self.config, given)
+        self._settings = read_settings(self.config, given, self._log)
+        return 0
+
+    @on_failure(-1)
+    def reg_custom_op(self, custom_op: Any) -> int:
+        name = custom_ops.op_type_of(custom_op)
+        if self._source is not None:
+            raise OptionError("Call reg_custom_op before load_onnx.")
+        if custom_ops.is_standard(name):
+            self._log.warning(f"reg_custom_op: {name} is a standard operator, and stays as it is.")
+        elif custom_ops.is_registered(name):
+            self._log.warning(f"reg_custom_op: {name} is already registered, and stays as it is.")
+        else:
+            custom_ops.register_op(custom_op)
         return 0
 
     @on_failure(-1)
@@ -104,9 +118,6 @@ class RKNN:
         input_initial_val: list[np.ndarray | None] | None = None,
         outputs: list[str] | None = None,
     ) -> int:
-        refuse_unhandled(
-            self.load_onnx, _arguments(locals()), {"model", "inputs", "input_size_list", "outputs"}
-        )
         from knapper.importers import import_model
 
         settings = self._configured()
@@ -118,6 +129,12 @@ class RKNN:
             raise OptionError("inputs and input_size_list must have the same length.")
         shapes = dict(zip_longest(inputs, input_size_list or ())) if inputs else input_size_list
         requests = api.input_requests(shapes)
+        constants = _constants(inputs, input_initial_val)
+        shape_sets = settings.shape_sets
+        if shape_sets:  # they replace input_size_list, but have no entries for constants
+            fixed = [each for each in requests if each.name in constants]
+            free = [InputRequest(name) for name in inputs or () if name not in constants]
+            requests = free + fixed
         options = ImportOptions(
             requests,
             outputs or (),
@@ -126,10 +143,17 @@ class RKNN:
             settings.bgr,
             drop_surplus=True,
             keep_fixed_shapes=not inputs,
+            shape_sets=shape_sets,
+            constants=constants,
+            drop_constant_outputs=True,
         )
         self._source = import_model(_path(model), options)
+        for name in self._source.dropped_outputs:
+            self._log.warning(f"load_onnx: the output '{name}' is now constant, and is dropped.")
         pairs = zip(requests, self._source.inputs, strict=False)
-        if not inputs and any(request.shape != spec.shape for request, spec in pairs):
+        if not inputs and any(
+            request.shape not in (spec.shape, (1, *spec.shape)) for request, spec in pairs
+        ):
             self._log.warning(
                 "load_onnx: the model keeps its own input shapes. For input_size_list to replace "
                 "them, pass inputs too."
@@ -144,11 +168,11 @@ class RKNN:
         rknn_batch_size: int | None = None,
         auto_hybrid: bool = False,
     ) -> int:
-        given = _arguments(locals()) | {
-            "rknn_batch_size": None if rknn_batch_size == 1 else rknn_batch_size
-        }
-        refuse_unhandled(self.build, given, {"do_quantization", "dataset"})
+        refuse_unhandled(
+            self.build, _arguments(locals()), {"do_quantization", "dataset", "rknn_batch_size"}
+        )
         from knapper import pipeline
+        from knapper.importers import with_batch
 
         if self._source is None:
             raise OptionError(
@@ -158,14 +182,9 @@ class RKNN:
             raise OptionError(
                 "Quantization needs a dataset. Give one, or pass do_quantization=False."
             )
-        settings = self._configured()
-        options = BuildOptions(
-            settings.target,
-            dataset if do_quantization else None,
-            settings.effort,
-            per_channel=settings.per_channel,
-        )
-        conversion = pipeline.build(self._source, options, self._log)
+        options = replace(self._configured().building, dataset=dataset if do_quantization else None)
+        source = with_batch(self._source, 1 if rknn_batch_size is None else rknn_batch_size)
+        conversion = pipeline.build(source, options, self._log)
         for each in conversion.comparison.deviations:
             self._log.info(
                 f"build: '{each.part or each.output}' is {each.relative_error:.2%} from float"
@@ -250,7 +269,13 @@ class RKNN:
             return self._runtime.inference(inputs, data_format, inputs_pass_through)
         engine = self._runtime._engine
         return engine.run(
-            *in_model_layout(inputs, data_format, inputs_pass_through, engine.specs, self._log)
+            *in_model_layout(
+                inputs,
+                data_format,
+                inputs_pass_through,
+                engine.spec_sets,
+                self._log,
+            )
         )
 
     @on_failure(-1)
@@ -326,6 +351,14 @@ class RKNN:
         if self._model is None:
             raise OptionError("There is no model yet. Call build or load_rknn first.")
         return self._model
+
+
+def _constants(names: list[str] | None, arrays: Any) -> dict[str, Any]:
+    if arrays is None or (isinstance(arrays, list | tuple) and all(a is None for a in arrays)):
+        return {}
+    if not isinstance(arrays, list | tuple) or not names or len(names) != len(arrays):
+        raise OptionError("input_initial_val must list an array or None for each name in inputs.")
+    return {name: array for name, array in zip(names, arrays, strict=True) if array is not None}
 
 
 def _path(value: Any) -> Path:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from knapper.api import per_input
+from knapper.api import per_input, shape_set_requests
+from knapper.compat.log import Log
 from knapper.errors import OptionError, suggestion
+from knapper.options import BuildOptions, InputRequest
 from knapper.targets import find_target
 
 _CHOICES = {
@@ -16,7 +18,7 @@ _CHOICES = {
     "quantized_algorithm": ("normal",),
     "quantized_method": ("channel", "layer"),
 }
-# These concern only how Rockchip's compiler builds the file. It checks their values.
+# These concern how Rockchip's compiler builds the file. It checks their values.
 _FOR_THE_COMPILER = (
     "optimization_level",
     "custom_string",
@@ -38,6 +40,8 @@ _HANDLED = {
     "std_values",
     "target_platform",
     "quant_img_RGB2BGR",
+    "dynamic_input",
+    "op_target",
     *_CHOICES,
     *_FOR_THE_COMPILER,
 }
@@ -52,16 +56,15 @@ DEFAULT_ALGORITHM = _Default("normal")
 
 @dataclass(frozen=True)
 class Settings:
-    target: str
     means: list[list[float]]
     stds: list[list[float]]
     bgr: bool | list[bool]
-    effort: str
-    per_channel: bool
+    shape_sets: list[list[InputRequest]]
+    building: BuildOptions  # without the dataset
     vendor_config: Mapping[str, Any]
 
 
-def read_settings(config: Callable[..., Any], given: Mapping[str, Any]) -> Settings:
+def read_settings(config: Callable[..., Any], given: dict[str, Any], log: Log) -> Settings:
     refuse_unhandled(config, given, _HANDLED)
     for name, choices in _CHOICES.items():
         if given[name] not in choices:
@@ -71,19 +74,38 @@ def read_settings(config: Callable[..., Any], given: Mapping[str, Any]) -> Setti
     if not isinstance(given["target_platform"], str):
         raise OptionError("target_platform must name one chip, as in target_platform='rk3588'.")
     bgr = given["quant_img_RGB2BGR"]
+    level = given["optimization_level"]
+    if isinstance(level, int) and level > 3:
+        log.warning(f"config: optimization_level is {level}. The highest, 3, is used.")
+        given["optimization_level"] = 3
+    our_rules, their_rules = _split_rules(given.pop("disable_rules", None) or [])
+    vendor_config = {k: v for k, v in changed(config, given).items() if k in _FOR_THE_COMPILER}
     return Settings(
-        target=find_target(given["target_platform"]).name,
         means=per_input("mean", given["mean_values"]),
         stds=per_input("std", given["std_values"]),
         bgr=[bool(flag) for flag in bgr] if isinstance(bgr, list | tuple) else bool(bgr),
-        effort="balanced" if given["quantized_algorithm"] is DEFAULT_ALGORITHM else "fast",
-        per_channel=given["quantized_method"] == "channel",
-        vendor_config={
-            name: value
-            for name, value in changed(config, given).items()
-            if name in _FOR_THE_COMPILER
-        },
+        shape_sets=shape_set_requests(given["dynamic_input"]),
+        building=BuildOptions(
+            find_target(given["target_platform"]).name,
+            effort="balanced" if given["quantized_algorithm"] is DEFAULT_ALGORITHM else "fast",
+            per_channel=given["quantized_method"] == "channel",
+            optimization_level=given["optimization_level"],
+            disabled_rules=our_rules,
+            op_target=given["op_target"] or {},
+        ),
+        vendor_config=vendor_config | ({"disable_rules": their_rules} if their_rules else {}),
     )
+
+
+def _split_rules(names: Any) -> tuple[list[str], list[str]]:
+    """Knapper's rules, and the rest, which are taken for those of Rockchip's compiler."""
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise OptionError(f"disable_rules is {names!r}. Give a list of names.")
+    if not names:
+        return [], []
+    from knapper.rewrite.families import ALL_RULES
+
+    return [n for n in names if n in ALL_RULES], [n for n in names if n not in ALL_RULES]
 
 
 def changed(method: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -93,12 +93,18 @@ def sample_files(folder: Path) -> list[Path]:
 def read_entry(entry: Entry, spec: InputSpec, crop: bool = False) -> np.ndarray:
     if _is_picture(entry):
         return fit_picture(entry, spec)
-    array = _read_array(entry) if isinstance(entry, Path) else entry
+    array = read_array(entry) if isinstance(entry, Path) else entry
     origin = str(entry) if isinstance(entry, Path) else "A sample"
     if array.dtype.kind not in "biuf":
         raise DataError(f"{origin} holds {array.dtype}, not numbers.")
     fitted = array.reshape((1,) * (len(spec.shape) - array.ndim) + array.shape)
-    if crop and fitted.ndim == len(spec.shape):
+    if spec.picture_shape and len(spec.shape) == 3 and fitted.shape[:-3] == (1,):
+        fitted = fitted[0]
+    if (
+        (crop or fitted.shape in spec.sample_shapes)
+        and fitted.size
+        and fitted.ndim == len(spec.shape)
+    ):
         fitted = _centre(fitted, spec.shape)
     if fitted.shape != spec.shape:
         raise DataError(
@@ -119,8 +125,11 @@ def read_entry(entry: Entry, spec: InputSpec, crop: bool = False) -> np.ndarray:
 
 
 def _centre(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """An axis that is too short repeats."""
     margins = [max(have - want, 0) // 2 for have, want in zip(array.shape, shape, strict=True)]
-    return array[(*(slice(m, m + size) for m, size in zip(margins, shape, strict=True)), ...)]
+    for axis, (margin, size) in enumerate(zip(margins, shape, strict=True)):
+        array = array.take(range(margin, margin + size), axis, mode="wrap")
+    return array
 
 
 def smooth_noise(spec: InputSpec, generator: np.random.Generator) -> np.ndarray:
@@ -156,7 +165,7 @@ def _is_picture(entry: Entry) -> bool:
     return isinstance(entry, Path) and entry.suffix.lower() != ".npy"
 
 
-def _read_array(path: Path) -> np.ndarray:
+def read_array(path: Path) -> np.ndarray:
     data = read_file(path, "array", DataError)
     try:
         return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)

@@ -1,31 +1,87 @@
 """Reads a source model as one float graph with ONNX semantics and fixed input shapes."""
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
+from knapper.errors import OptionError
+from knapper.graph.serialize import from_skeleton, skeleton
+from knapper.importers.batch import with_batch
 from knapper.importers.boundary import has_fixed_shape, set_boundary
+from knapper.importers.constants import drop_constant_outputs
 from knapper.importers.custom import mark_custom_nodes
+from knapper.importers.floats import to_float32
 from knapper.importers.normalization import input_specs
 from knapper.importers.onnx_file import read_onnx
+from knapper.importers.source import SourceModel
 from knapper.importers.weights import check_weights
-from knapper.inputs import InputSpec
-from knapper.options import ImportOptions
+from knapper.options import ImportOptions, InputRequest
 
-
-@dataclass
-class SourceModel:
-    model: ir.Model
-    inputs: list[InputSpec]
-    # The same model at further sets of input shapes, none larger than this one's.
-    variants: list["SourceModel"] = field(default_factory=list)
+__all__ = ["SourceModel", "import_model", "with_batch"]
 
 
 def import_model(path: Path, options: ImportOptions) -> SourceModel:
     model = read_onnx(path)
     mark_custom_nodes(model)
-    settled = options.keep_fixed_shapes and all(map(has_fixed_shape, model.graph.inputs))
-    set_boundary(model, () if settled else options.inputs, options.outputs)
-    check_weights(model, path)
-    return SourceModel(model, input_specs(model, options))
+    to_float32(model)
+    if options.shape_sets:
+        source = _at_shape_sets(model, options)
+    else:
+        settled = options.keep_fixed_shapes and all(map(has_fixed_shape, model.graph.inputs))
+        source = _bounded(model, () if settled else options.inputs, options)
+    check_weights(source.model, path)
+    return with_batch(source, options.batch_size)
+
+
+def _bounded(
+    model: ir.Model,
+    inputs: Sequence[InputRequest],
+    options: ImportOptions,
+    like: SourceModel | None = None,
+) -> SourceModel:
+    set_boundary(model, inputs, options.outputs, options.constants)
+    if like is not None:
+        order = [spec.name for spec in like.inputs]
+        by_name = {value.name: value for value in model.graph.inputs}
+        if set(order) != set(by_name):
+            raise OptionError("The shape sets name different inputs. Give the same ones in each.")
+        model.graph.inputs[:] = [by_name[name] for name in order]
+    dropping = options.constants and options.drop_constant_outputs
+    dropped = drop_constant_outputs(model) if dropping else []
+    specs = input_specs(model, options, like.inputs if like else ())
+    return SourceModel(model, specs, dropped_outputs=dropped)
+
+
+def _at_shape_sets(model: ir.Model, options: ImportOptions) -> SourceModel:
+    sources: dict[tuple[tuple[int, ...], ...], SourceModel] = {}
+    for shapes in options.shape_sets:
+        copy = from_skeleton(*skeleton(model))
+        first = next(iter(sources.values()), None)
+        source = _bounded(copy, _merged(options.inputs, shapes), options, first)
+        sources.setdefault(tuple(spec.shape for spec in source.inputs), source)
+    by_size = sorted(sources, key=lambda shapes: -sum(map(math.prod, shapes)))
+    largest, *others = (sources[shapes] for shapes in by_size)
+    specs = [
+        replace(spec, sample_shapes=shapes)
+        for spec, shapes in zip(largest.inputs, zip(*by_size, strict=True), strict=True)
+    ]
+    return replace(largest, inputs=specs, variants=others)
+
+
+def _merged(inputs: Sequence[InputRequest], shapes: Sequence[InputRequest]) -> list[InputRequest]:
+    """A set's shapes go first to the tensors that were named without one."""
+    if not shapes or any(request.shape is None for request in shapes):
+        raise OptionError("A shape set lacks a shape. Give ones such as 1x3x224x224.")
+    merged, remaining = [], list(shapes)
+    for request in inputs:
+        fitting = [each for each in remaining if each.name == request.name]
+        fitting += [each for each in remaining if each.name is None]
+        if request.shape is None and fitting:
+            remaining.remove(fitting[0])
+            merged.append(replace(request, shape=fitting[0].shape))
+        else:
+            merged.append(request)
+    return merged + remaining

@@ -1,6 +1,7 @@
 """Fixes a graph's input shapes, and cuts it at the tensors that the user names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -9,22 +10,31 @@ from knapper.graph import values
 from knapper.graph.editing import Editor
 from knapper.graph.folding import fold_constants
 from knapper.graph.opset import at_working_opset
+from knapper.importers.constants import make_constant
+from knapper.importers.ports import check_port_types
 from knapper.options import InputRequest
 
 
-def set_boundary(model: ir.Model, inputs: Sequence[InputRequest], outputs: Sequence[str]) -> None:
+def set_boundary(
+    model: ir.Model,
+    inputs: Sequence[InputRequest],
+    outputs: Sequence[str],
+    constants: Mapping[str, Any],
+) -> None:
     graph = model.graph
     by_name = _values_by_name(graph)
-    requested = _match(inputs, list(graph.inputs), by_name)
+    named = {request.name for request in inputs}
+    requests = [*inputs, *(InputRequest(name) for name in constants if name not in named)]
+    requested = _match(requests, list(graph.inputs), by_name)
     cuts = {value: shape for value, shape in requested.items() if not value.is_graph_input()}
     for value in graph.inputs:
-        _set_shape(value, requested.get(value))
+        _set_shape(value, requested.get(value), is_constant=value.name in constants)
     if repeated := [name for index, name in enumerate(outputs) if name in outputs[:index]]:
         raise OptionError(f"The output '{repeated[0]}' is given twice.")
     if outputs:
         graph.outputs[:] = [_find(name, by_name) for name in outputs]
     _forget_inner_shapes(graph)
-    order = {value: value for value in requested} | _cut(model, cuts)
+    order = {value: value for value in requested} | _cut(model, cuts, constants)
 
     was_used = {value for value in graph.inputs if values.is_used(value)}
     Editor(model).remove_dead(list(graph))
@@ -37,6 +47,9 @@ def set_boundary(model: ir.Model, inputs: Sequence[InputRequest], outputs: Seque
     kept = [value for value in graph.inputs if value not in cut_off]
     # Naming all the inputs also orders them.
     graph.inputs[:] = list(order.values()) if len(order) == len(kept) else kept
+    check_port_types(model)
+    for value in [value for value in graph.inputs if value.name in constants]:
+        make_constant(graph, value, constants[values.name_of(value)])
     if not graph.inputs:
         raise ModelError("The model's outputs depend on no input.")
     for value in graph.inputs:
@@ -44,7 +57,16 @@ def set_boundary(model: ir.Model, inputs: Sequence[InputRequest], outputs: Seque
 
 
 def has_fixed_shape(value: ir.Value) -> bool:
-    return value.shape is not None and all(isinstance(n, int) and n > 0 for n in value.shape)
+    return value.shape is not None and None not in _declared_sizes(value.shape)
+
+
+def _least_size(shape: Sequence[object] | ir.Shape) -> int:
+    """A list of boxes or tokens may be empty. For a picture, exporters write 0 to mean "any"."""
+    return 1 if len(shape) >= 4 else 0
+
+
+def _declared_sizes(shape: ir.Shape) -> list[int | None]:
+    return [n if isinstance(n, int) and n >= _least_size(shape) else None for n in shape]
 
 
 def _values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
@@ -54,6 +76,13 @@ def _values_by_name(graph: ir.Graph) -> dict[str, ir.Value]:
 
 def _find(name: str, by_name: dict[str, ir.Value]) -> ir.Value:
     if name not in by_name:
+        for node in filter(None, (value.producer() for value in by_name.values())):
+            inner = (each for graph in values.subgraphs(node) for each in graph.all_nodes())
+            if any(value.name == name for each in inner for value in each.outputs):
+                raise OptionError(
+                    f"The tensor '{name}' is inside the body of an If, Loop or Scan, where the "
+                    "graph can't be cut. Name one before or after that layer."
+                )
         inputs = ", ".join(key for key, value in by_name.items() if value.is_graph_input())
         hint = suggestion(str(name), by_name) or f" Its inputs are: {inputs}."
         raise OptionError(f"The model has no tensor named '{name}'.{hint}")
@@ -74,7 +103,9 @@ def _match(
             )
         if value in matched:
             raise OptionError(f"The input '{value.name}' is given twice.")
-        if request.shape is not None and any(size < 1 for size in request.shape):
+        if request.shape is not None and any(
+            size < _least_size(request.shape) for size in request.shape
+        ):
             raise OptionError(
                 f"The shape {shape_text(request.shape)} of '{value.name}' has a size below 1."
             )
@@ -82,8 +113,10 @@ def _match(
     return matched
 
 
-def _set_shape(value: ir.Value, shape: tuple[int, ...] | None) -> None:
+def _set_shape(value: ir.Value, shape: tuple[int, ...] | None, is_constant: bool) -> None:
     if shape is not None:
+        if value.shape is not None and len(value.shape) == 3 and shape[:-3] == (1,):
+            shape = shape[1:]  # a picture without a batch axis, described as if it had one
         if value.shape is not None and len(value.shape) != len(shape):
             raise OptionError(
                 f"The input '{value.name}' has {len(value.shape)} axes "
@@ -92,8 +125,8 @@ def _set_shape(value: ir.Value, shape: tuple[int, ...] | None) -> None:
             )
         value.shape = ir.Shape(shape)
     elif value.shape is not None:
-        sizes = [size if isinstance(size, int) and size > 0 else None for size in value.shape]
-        if sizes and sizes[0] is None:
+        sizes = _declared_sizes(value.shape)
+        if sizes and sizes[0] is None and not is_constant:
             sizes[0] = 1  # a dynamic batch
         value.shape = ir.Shape(sizes)
 
@@ -105,7 +138,9 @@ def _forget_inner_shapes(graph: ir.Graph) -> None:
             value.shape = None
 
 
-def _cut(model: ir.Model, cuts: dict[ir.Value, tuple[int, ...] | None]) -> dict[ir.Value, ir.Value]:
+def _cut(
+    model: ir.Model, cuts: dict[ir.Value, tuple[int, ...] | None], constants: Mapping[str, Any]
+) -> dict[ir.Value, ir.Value]:
     """Makes each value an input. Returns the input that stands for each."""
     if not cuts:
         return {}
@@ -121,7 +156,7 @@ def _cut(model: ir.Model, cuts: dict[ir.Value, tuple[int, ...] | None]) -> dict[
             shape=known.shape,
         )
         editor.replace(value, new, inherit_name=True)
-        _set_shape(new, shape)
+        _set_shape(new, shape, is_constant=new.name in constants)
         model.graph.inputs.append(new)
     return made
 
@@ -134,8 +169,4 @@ def _check_input(value: ir.Value) -> None:
             f"The input '{value.name}' has the dynamic shape {shape_text(sizes)}, and the NPU "
             "needs a "
             f"fixed one. Give it, as in --input {value.name}={example}."
-        )
-    if value.dtype != ir.DataType.FLOAT:
-        raise ModelError(
-            f"The input '{value.name}' is {str(value.dtype).lower()}; only float32 is supported."
         )

@@ -8,11 +8,17 @@ import onnx_ir as ir
 
 from knapper.errors import OptionError, shape_text
 from knapper.graph import values
+from knapper.importers.ports import take_as_float
 from knapper.inputs import PICTURE_CHANNELS, InputSpec
 from knapper.options import ImportOptions
 
+_KEEP_AXES = frozenset({"Identity", "Cast", "Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize"})
 
-def input_specs(model: ir.Model, options: ImportOptions) -> list[InputSpec]:
+
+def input_specs(
+    model: ir.Model, options: ImportOptions, like: Sequence[InputSpec] = ()
+) -> list[InputSpec]:
+    """Integer pictures become float inputs. `like` has the specs at another set of shapes."""
     inputs = model.graph.inputs
     for name, lists in (("mean", options.means), ("std", options.stds)):
         if len(lists) > len(inputs) and not options.drop_surplus:
@@ -20,17 +26,24 @@ def input_specs(model: ir.Model, options: ImportOptions) -> list[InputSpec]:
                 f"A {name} is given for {len(lists)} inputs, but the model has {len(inputs)}."
             )
     flags = options.bgr if isinstance(options.bgr, Sequence) else [options.bgr] * len(inputs)
-    columns = islice(zip_longest(inputs, options.means, options.stds, flags), len(inputs))
-    specs = [_spec(value, mean or (), std or (), bool(bgr)) for value, mean, std, bgr in columns]
+    columns = islice(zip_longest(inputs, options.means, options.stds, flags, like), len(inputs))
+    specs = [
+        _spec(value, mean or (), std or (), bool(bgr), other)
+        for value, mean, std, bgr, other in columns
+    ]
     if any(flags) and not any(spec.bgr for spec in specs) and not options.drop_surplus:
         raise OptionError("BGR is asked for, but no input has 3 or 4 channels. Leave it out.")
     return specs
 
 
-def _spec(value: ir.Value, mean: Sequence[float], std: Sequence[float], bgr: bool) -> InputSpec:
+def _spec(
+    value: ir.Value, mean: Sequence[float], std: Sequence[float], bgr: bool, like: InputSpec | None
+) -> InputSpec:
     name, shape = values.name_of(value), values.shape_of(value)
     count = max(len(mean), len(std), 1)
-    axis = _channel_axis(value, count)
+    if like is not None and len(like.shape) != len(shape):
+        raise OptionError(f"The shape sets give the input '{name}' different numbers of axes.")
+    axis = like.channel_axis if like else _channel_axis(value, count)
     channels = 1 if axis is None else shape[axis]
     for kind, numbers in (("mean", mean), ("std", std)):
         if len(numbers) not in (0, 1, channels):
@@ -51,7 +64,18 @@ def _spec(value: ir.Value, mean: Sequence[float], std: Sequence[float], bgr: boo
     mean, std = (
         np.resize(np.array(v, np.float32), count).tolist() for v in (mean or [0], std or [1])
     )
-    return InputSpec(name, shape, axis, tuple(mean), tuple(std), bgr and channels in (3, 4))
+    normalizes = any(mean) or any(number != 1 for number in std)
+    dtype = (value.dtype or ir.DataType.FLOAT).numpy().name
+    pixels = dtype == "uint8"
+    if dtype != "float32" and (pixels or normalizes) and take_as_float(value):
+        dtype = "float32"
+    if dtype != "float32" and normalizes:
+        raise OptionError(
+            f"The model computes with the input '{name}' as {dtype}, so that input can't have a "
+            "mean or std. Give 0 and 1 for it."
+        )
+    bgr = bgr and channels in (3, 4)
+    return InputSpec(name, shape, axis, tuple(mean), tuple(std), bgr, dtype, pixels=pixels)
 
 
 def _channel_axis(value: ir.Value, count: int) -> int | None:
@@ -59,11 +83,39 @@ def _channel_axis(value: ir.Value, count: int) -> int | None:
     shape = values.shape_of(value)
     if len(shape) < 2:
         return 0 if shape else None
-    if any(user.op_type == "Conv" for user in value.consumers()):
-        return 1
+    axis = _convolved_axis(value, len(shape))
+    if axis is not None and count in (1, shape[axis]):
+        return axis
     candidates = {3: (0, 2, 1), 4: (1, 3)}.get(len(shape), (1,))
     for size in (count,) if count > 1 else (3, *PICTURE_CHANNELS):
         for axis in candidates:
             if shape[axis] == size:
                 return axis
     return 1
+
+
+def _convolved_axis(source: ir.Value, rank: int) -> int | None:
+    """The input's axis that a convolution takes for channels, if the way there is plain."""
+    pending: list[tuple[ir.Value, list[int | None]]] = [(source, list(range(rank)))]
+    seen = set()
+    for value, axes in pending:
+        for user, index in value.uses():
+            if user in seen or not user.outputs:
+                continue
+            seen.add(user)
+            result = user.outputs[0]
+            if user.op_type == "Conv" and index == 0:
+                return axes[1]
+            if user.op_type in _KEEP_AXES:
+                others = map(values.constant, user.inputs)
+                if all(data is None or data.ndim <= len(axes) for data in others):
+                    pending.append((result, axes))
+            elif user.op_type == "Transpose":
+                order = values.attribute(user, "perm", range(len(axes))[::-1])
+                if sorted(order) == list(range(len(axes))):
+                    pending.append((result, [axes[axis] for axis in order]))
+            elif user.op_type == "Unsqueeze":
+                added = values.constant(values.optional_operand(user, 1))
+                if list(np.ravel(values.attribute(user, "axes", added))) == [0]:
+                    pending.append((result, [None, *axes]))
+    return None

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from knapper.errors import ModelError
 from knapper.graph import values
 
-# Elsewhere an infinity can be meant: as a bound, a mask or a padding.
+# Elsewhere an infinity or a NaN can be meant: as a bound, a mask, a padding or a marker.
 _NEED_FINITE = frozenset(
     {
         "Conv",
@@ -20,7 +20,6 @@ _NEED_FINITE = frozenset(
         "InstanceNormalization",
         "GroupNormalization",
         "PRelu",
-        "Mul",
         "LSTM",
         "GRU",
         "RNN",
@@ -35,7 +34,7 @@ def check_weights(model: ir.Model, path: Path) -> None:
             continue
         has_nan = np.isnan(data).any()
         for user in value.consumers():
-            if has_nan or user.op_type in _NEED_FINITE:
+            if user.op_type in _NEED_FINITE:
                 raise ModelError(
                     f"{path}: the weights '{name}' of the layer "
                     f"'{user.name or user.outputs[0].name}' hold "

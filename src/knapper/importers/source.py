@@ -1,0 +1,16 @@
+"""What an importer hands to the later stages."""
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from knapper.inputs import InputSpec
+
+
+@dataclass
+class SourceModel:
+    model: ir.Model
+    inputs: list[InputSpec]
+    # The same model at further sets of input shapes, none larger than this one's.
+    variants: list["SourceModel"] = field(default_factory=list)
+    dropped_outputs: list[str] = field(default_factory=list)  # those that became constant
