@@ -101,8 +101,17 @@ KNAPPER_API int32_t knapper_output_count(const knapper_model* model);
 /* NULL if there is no such index. */
 KNAPPER_API const knapper_tensor_info* knapper_input(const knapper_model* model, int32_t index);
 /* If the data decides an output's shape, it has -1 for the unknown sizes until a run succeeds.
- * Call this again after each run or collect: the earlier `shape` and `rank` are then void. */
+ * Call this again after each run or collect, to bring `shape` and `rank` up to date. */
 KNAPPER_API const knapper_tensor_info* knapper_output(const knapper_model* model, int32_t index);
+
+/* A model that was converted for several sets of input shapes starts with set 0. Every other call
+ * is about the selected set, and each set keeps its own inputs and outputs. */
+KNAPPER_API int32_t knapper_shape_set_count(const knapper_model* model);
+/* As knapper_input, for any set. */
+KNAPPER_API const knapper_tensor_info* knapper_shape_set_input(const knapper_model* model,
+                                                               int32_t set, int32_t index);
+/* The first selection of a set takes as long as loading a model. */
+KNAPPER_API knapper_status knapper_select_shape_set(knapper_model* model, int32_t set);
 
 /* Copies `size` bytes of raw values, such as pixels, of any element type. The model applies its
  * mean and std and quantizes them. An input of whole numbers refuses values that its type can't
@@ -116,7 +125,8 @@ KNAPPER_API knapper_status knapper_get_output(knapper_model* model, int32_t inde
                                               size_t size, int32_t type);
 
 /* A pool runs several samples at once: one on each of the model's NPU cores (all of the chip's, if
- * it names none), or on each of the simulator's threads. Using it counts as using the model. */
+ * it names none), or on each of the simulator's threads. Using it counts as using the model.
+ * It serves the set of shapes that is selected when it is created, and only while that is. */
 KNAPPER_API knapper_status knapper_pool_create(knapper_model* model, knapper_pool** pool);
 /* Waits for the runs that have started, and drops all that are not collected. */
 KNAPPER_API void knapper_pool_free(knapper_pool* pool);

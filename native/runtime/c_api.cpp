@@ -1,10 +1,9 @@
-#include <algorithm>
 #include <cstring>
 
 #include "knapper.h"
-#include "runtime/context.h"
 #include "runtime/error.h"
 #include "runtime/mapped_file.h"
+#include "runtime/model.h"
 #include "runtime/run_pool.h"
 #include "runtime/settings.h"
 
@@ -46,21 +45,6 @@ Element type_of(int32_t code) {
   return Element(code);
 }
 
-std::vector<knapper_tensor_info> describe(const std::vector<Port>& ports) {
-  std::vector<knapper_tensor_info> infos;
-  for (const Port& port : ports) {
-    const Coding coding = port.on_host ? plain(Type::f32) : port.view.coding;
-    infos.push_back({port.name.c_str(), port.shape.data(), int32_t(port.shape.size()),
-                     int32_t(port.element), coding.scale, coding.zero_point, port.channel_axis,
-                     port.bgr, coding.type == Type::i8});
-  }
-  return infos;
-}
-
-const knapper_tensor_info* info_at(const std::vector<knapper_tensor_info>& infos, int32_t index) {
-  return index >= 0 && index < int32_t(infos.size()) ? &infos[index] : nullptr;
-}
-
 // A caller built against an older header passes a shorter struct.
 knapper_options complete(const knapper_options* given) {
   knapper_options options = {};
@@ -80,18 +64,10 @@ knapper_options complete(const knapper_options* given) {
 
 }  // namespace
 
-struct knapper_model {
+struct knapper_model : Model {
   knapper_model(Span file, const knapper_options& options)
-      : context(std::make_shared<Context>(
-            std::make_shared<Program>(file, choose_kernels(options.isa),
-                                      options.device == KNAPPER_DEVICE_NPU),
-            choose_threads(options.threads), options.cores)),
-        inputs(describe(context->program().inputs)),
-        outputs(describe(context->program().outputs)) {}
-
-  std::shared_ptr<Context> context;  // shared with its pools
-  std::vector<knapper_tensor_info> inputs;
-  mutable std::vector<knapper_tensor_info> outputs;
+      : Model(file, {choose_kernels(options.isa), choose_threads(options.threads),
+                     options.device == KNAPPER_DEVICE_NPU, options.cores}) {}
 };
 
 struct knapper_pool : RunPool {
@@ -124,44 +100,56 @@ knapper_status knapper_load_memory(const void* data, size_t size, const knapper_
 
 void knapper_free(knapper_model* model) { delete model; }
 
-int32_t knapper_input_count(const knapper_model* model) { return model ? model->inputs.size() : 0; }
+int32_t knapper_input_count(const knapper_model* model) {
+  return model ? model->context()->program().inputs.size() : 0;
+}
 int32_t knapper_output_count(const knapper_model* model) {
-  return model ? model->outputs.size() : 0;
+  return model ? model->context()->program().outputs.size() : 0;
 }
 
 const knapper_tensor_info* knapper_input(const knapper_model* model, int32_t index) {
-  return model ? info_at(model->inputs, index) : nullptr;
+  return model ? model->input(model->selected(), index) : nullptr;
 }
 
 const knapper_tensor_info* knapper_output(const knapper_model* model, int32_t index) {
-  if (!model || !info_at(model->outputs, index)) return nullptr;
-  const Dims& shape = model->context->output_shape(index);
-  model->outputs[index].shape = shape.data();
-  model->outputs[index].rank = int32_t(shape.size());
-  return &model->outputs[index];
+  return model ? model->output(index) : nullptr;
+}
+
+int32_t knapper_shape_set_count(const knapper_model* model) {
+  return model ? model->set_count() : 0;
+}
+
+const knapper_tensor_info* knapper_shape_set_input(const knapper_model* model, int32_t set,
+                                                   int32_t index) {
+  return model ? model->input(set, index) : nullptr;
+}
+
+knapper_status knapper_select_shape_set(knapper_model* model, int32_t set) {
+  return guarded([&] { present(model, "the model")->select(set); });
 }
 
 knapper_status knapper_set_input(knapper_model* model, int32_t index, const void* data, size_t size,
                                  int32_t type, uint32_t flags) {
   return guarded([&] {
-    present(model, "the model")->context->set_input(index, data, size, type_of(type), flags);
+    present(model, "the model")->context()->set_input(index, data, size, type_of(type), flags);
   });
 }
 
 knapper_status knapper_run(knapper_model* model) {
-  return guarded([&] { present(model, "the model")->context->run(); });
+  return guarded([&] { present(model, "the model")->context()->run(); });
 }
 
 knapper_status knapper_get_output(knapper_model* model, int32_t index, void* data, size_t size,
                                   int32_t type) {
-  return guarded(
-      [&] { present(model, "the model")->context->get_output(index, data, size, type_of(type)); });
+  return guarded([&] {
+    present(model, "the model")->context()->get_output(index, data, size, type_of(type));
+  });
 }
 
 knapper_status knapper_pool_create(knapper_model* model, knapper_pool** pool) {
   return guarded([&] {
     *present(pool, "the place for the pool") = nullptr;
-    *pool = new knapper_pool(present(model, "the model")->context);
+    *pool = new knapper_pool(present(model, "the model")->context());
   });
 }
 
@@ -181,11 +169,11 @@ const char* knapper_last_error(void) { return last_error.c_str(); }
 
 // For Knapper's own Python package, and so not in the header.
 KNAPPER_API int64_t knapper_internal_layer_count(const knapper_model* model) {
-  return model->context->program().layers.size();
+  return model->context()->program().layers.size();
 }
 
 KNAPPER_API knapper_status knapper_internal_time_layers(knapper_model* model, double* seconds) {
-  return guarded([&] { model->context->run(seconds); });
+  return guarded([&] { model->context()->run(seconds); });
 }
 
 KNAPPER_API void knapper_internal_prefer_onnxruntime(const char* path) {
@@ -193,14 +181,14 @@ KNAPPER_API void knapper_internal_prefer_onnxruntime(const char* path) {
 }
 
 KNAPPER_API void knapper_internal_set_custom(knapper_model* model, CustomCallback callback) {
-  model->context->host().custom = callback;
+  model->set_custom(callback);
 }
 
 // What the callback returned, if that is why this thread's last call failed.
 KNAPPER_API int64_t knapper_internal_custom_failure(void) { return last_custom_failure; }
 
 KNAPPER_API const char* knapper_internal_isa(const knapper_model* model) {
-  return model->context->program().kernels.name;
+  return model->context()->program().kernels.name;
 }
 
 }  // extern "C"

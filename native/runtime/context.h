@@ -37,6 +37,8 @@ class Context {
   // `get_output` reads these until the next run. If there are none, it fails.
   void show_outputs(std::vector<HostValue> outputs);
 
+  bool selected = true;  // whether its model now uses this set of shapes
+
  private:
   void require_inputs() const;
   void set_host_input(const Port& port, HostValue value, uint32_t flags);

@@ -76,7 +76,7 @@ int64_t host_count(const Dims& shape) {
 std::string shape_text(const Dims& shape) {
   std::string text;
   for (int64_t size : shape) text += (text.empty() ? "" : "x") + std::to_string(size);
-  return text.empty() ? "scalar" : text;
+  return text.empty() ? "()" : text;
 }
 
 HostValue::HostValue(Element type, Dims sizes) : element(type), shape(std::move(sizes)) {

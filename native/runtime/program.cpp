@@ -107,25 +107,32 @@ bool Port::normalizes() const {
          2 * int64_t(mean.size());
 }
 
-Program::Program(Span file, const Kernels& chosen, bool on_npu) : kernels(chosen) {
-  const std::vector<Record> records = read_records(file);
-  require(!records.empty() && records[0].kind() == "model", "it has no model record");
+Declarations::Declarations(const std::vector<Record>& records) {
   require(records[0].text("arithmetic") == kArithmetic,
           "its arithmetic is unknown. Upgrade Knapper");
   arena_size = records[0].integer("arena_size", 0, kMaxArenaSize);
 
-  std::vector<Tensor> tensors;
-  std::vector<const Record*> layer_records;
   for (const Record& record : records) {
     if (record.kind() == "tensor") {
       tensors.emplace_back(record, arena_size);
     } else if (record.kind() == "input" || record.kind() == "output") {
       (record.kind() == "input" ? inputs : outputs).push_back(read_port(record, tensors));
-    } else if (record.kind() == "layer") {
-      layer_records.push_back(&record);
     }
   }
   require(!outputs.empty(), "it has no outputs");
+}
+
+Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool on_npu)
+    : kernels(chosen) {
+  const Declarations declared(records);
+  const std::vector<Tensor>& tensors = declared.tensors;
+  arena_size = declared.arena_size;
+  inputs = declared.inputs;
+  outputs = declared.outputs;
+  std::vector<const Record*> layer_records;
+  for (const Record& record : records) {
+    if (record.kind() == "layer") layer_records.push_back(&record);
+  }
   layers.resize(layer_records.size());
   host_layers.resize(layers.size());
   tensor_count = tensors.size();

@@ -1,4 +1,5 @@
-// A model file, checked and prepared for one instruction set. It never changes once built.
+// A model's layers for one set of input shapes, checked and prepared for one instruction set. It
+// never changes once built.
 #pragma once
 
 #include "runtime/host_layer.h"
@@ -24,8 +25,17 @@ struct Port {
   bool normalizes() const;
 };
 
+// A program's records other than layers and segments, checked. The first is its `model` record.
+struct Declarations {
+  explicit Declarations(const std::vector<Record>& records);
+
+  int64_t arena_size;
+  std::vector<Tensor> tensors;
+  std::vector<Port> inputs, outputs;
+};
+
 struct Program {
-  Program(Span file, const Kernels& kernels, bool on_npu);
+  Program(const std::vector<Record>& records, const Kernels& kernels, bool on_npu);
 
   const Kernels& kernels;
   Heap heap;

@@ -18,6 +18,10 @@ std::vector<uint32_t> worker_cores(const Context& front) {
   return masks;
 }
 
+void require_selected(const Context& front) {
+  if (!front.selected) reject_argument("the pool is for another set of shapes. Select that first");
+}
+
 }  // namespace
 
 RunPool::RunPool(std::shared_ptr<Context> front) : front_(std::move(front)) {
@@ -47,6 +51,7 @@ void RunPool::stop() {
 }
 
 void RunPool::submit() {
+  require_selected(*front_);
   if (int(uncollected_.size()) == capacity()) {
     reject_argument("the pool is full, with " + std::to_string(capacity()) +
                     " runs. Collect one first");
@@ -65,6 +70,7 @@ void RunPool::submit() {
 }
 
 void RunPool::collect() {
+  require_selected(*front_);
   if (uncollected_.empty()) reject_argument("the pool has no run to collect. Submit one first");
   const std::unique_ptr<Job> job = std::move(uncollected_.front());
   uncollected_.pop_front();

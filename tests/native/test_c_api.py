@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -5,9 +7,10 @@ import pytest
 
 import knapper
 from knapper.modelfile.program import decode
-from knapper.runtime.library import library_path
+from knapper.runtime.library import library_path, onnxruntime_path
 from tests.native import programs
 from tests.native.standin import write_compiled
+from tests.runtime import handmade
 
 
 def compiled(source, folder):
@@ -51,3 +54,27 @@ def test_the_npu_and_its_pool_match_the_simulator(tmp_path, standin, monkeypatch
     assert (result.returncode, result.stdout) == (0, "")
     assert standin.events("mask") == [1, 2, 4]
     assert standin.open_contexts() == 0
+
+
+@pytest.mark.parametrize("found_by", ["variable", "neighbour"])
+def test_host_layers_and_shape_sets(tmp_path, found_by):
+    # As two wheels are installed.
+    ours, theirs = tmp_path / "knapper" / "lib", tmp_path / "onnxruntime" / "capi"
+    ours.mkdir(parents=True)
+    shutil.copy(library_path(), ours)
+    environment = {"KNAPPER_ONNXRUNTIME": str(onnxruntime_path()) if found_by == "variable" else ""}
+    if found_by == "neighbour":
+        theirs.parent.mkdir()
+        theirs.symlink_to(onnxruntime_path().parent)
+    files = [tmp_path / "rows.knap", tmp_path / "custom.knap"]
+    handmade.loaded(handmade.with_variants(7, 4)).save(files[0])
+    handmade.loaded(handmade.custom_program()).save(files[1])
+    source, include = (
+        Path(__file__).with_name("host_layers.c"),
+        programs.ROOT / "native" / "include",
+    )
+    program = programs.compile_c(source, include, ours, tmp_path)
+    result = subprocess.run(
+        [program, *files], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

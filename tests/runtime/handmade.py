@@ -88,3 +88,9 @@ def custom_program():
     return program(
         [x], [y], [Custom(name="mine", inputs=[x], outputs=[y], op_type="Mine", node=b"a\0b")]
     )
+
+
+def with_variants(*row_counts):
+    first, *others = map(chosen_rows, row_counts)
+    first.variants = others
+    return first

@@ -12,6 +12,7 @@ from knapper.errors import DataError, OptionError, OutputError, shape_text
 from knapper.files import check_writable, replacing, text_readings
 
 _TOP_COUNT = 5
+_LISTED_COUNT = 10
 _TIMINGS = {"cpu": "simulated in {:.1f} ms on this CPU", "npu": "ran in {:.1f} ms on the NPU"}
 
 
@@ -38,12 +39,11 @@ def run(
 
     loaded = load(model, device=device, cores=None if cores is None else _core_numbers(cores))
     specs = loaded._engine.specs
-    if len(inputs) % len(specs):
+    if not specs or len(inputs) % len(specs):
         listed = ", ".join(spec.name for spec in specs)
         raise DataError(
             f"The model takes {len(specs)} inputs ({listed}), but got {len(inputs)} file(s)."
         )
-    names = _class_names(classes, [info.shape for info in loaded.outputs]) if classes else []
     if output:
         check_writable(output)
         if output.suffix.lower() != ".npz":
@@ -52,15 +52,22 @@ def run(
             )
 
     runs = []
+    names: list[str] = []
     saved: dict[str, np.ndarray] = {}
     for number, first in enumerate(range(0, len(inputs), len(specs))):
         files = inputs[first : first + len(specs)]
-        arrays = [read_entry(file, spec) for file, spec in zip(files, specs, strict=True)]
+        shapes = [
+            _array_shape(file, len(spec.shape)) for file, spec in zip(files, specs, strict=True)
+        ]
+        chosen = loaded._engine.spec_sets[loaded._engine.shape_set_for(shapes)]
+        arrays = [read_entry(file, spec) for file, spec in zip(files, chosen, strict=True)]
         start = time.perf_counter()
         results = dict(
             zip((info.name for info in loaded.outputs), loaded.run(*arrays), strict=True)
         )
         milliseconds = (time.perf_counter() - start) * 1e3
+        if classes and not number:
+            names = _class_names(classes, [array.shape for array in results.values()])
         if output:
             prefix = f"{number}/" if len(inputs) > len(specs) else ""
             saved |= {prefix + name: array for name, array in results.items()}
@@ -81,6 +88,17 @@ def run(
         print_json({"device": loaded.device, "runs": runs})
 
 
+def _array_shape(path: Path, rank: int) -> tuple[int, ...] | None:
+    """None for a picture, and for a bad file, which is reported when it is read."""
+    if path.suffix.lower() != ".npy" or not path.is_file():
+        return None
+    try:
+        shape = np.lib.format.open_memmap(path, "r").shape
+    except Exception:  # NumPy's header parser raises many kinds
+        return None
+    return (*[1] * (rank - len(shape)), *shape)
+
+
 def _core_numbers(text: str) -> list[int]:
     try:
         return [int(part) for part in text.split(",")]
@@ -89,7 +107,7 @@ def _core_numbers(text: str) -> list[int]:
 
 
 def _is_vector(shape: tuple[int, ...]) -> bool:
-    return sum(size > 1 for size in shape) == 1
+    return 0 not in shape and sum(size > 1 for size in shape) == 1
 
 
 def _class_names(path: Path, shapes: list[tuple[int, ...]]) -> list[str]:
@@ -107,7 +125,7 @@ def _class_names(path: Path, shapes: list[tuple[int, ...]]) -> list[str]:
 
 def _facts(name: str, array: np.ndarray, classes: list[str]) -> dict[str, Any]:
     facts: dict[str, Any] = {"name": name, "shape": array.shape}
-    if _is_vector(array.shape):
+    if _is_vector(array.shape) and array.dtype.kind == "f":
         scores = array.ravel()
         facts["top"] = [
             {"index": index, "value": scores[index].item()}
@@ -117,13 +135,20 @@ def _facts(name: str, array: np.ndarray, classes: list[str]) -> dict[str, Any]:
     return facts
 
 
+def _summary(array: np.ndarray) -> str:
+    if not array.size:
+        return "empty"
+    if array.dtype.kind == "f":
+        return f"min {array.min():.4g}  mean {array.mean():.4g}  max {array.max():.4g}"
+    if array.size <= _LISTED_COUNT:
+        return f"{array.dtype}  {' '.join(map(str, array.ravel().tolist()))}"
+    if array.dtype.kind == "b":
+        return f"bool  {np.count_nonzero(array)} true"
+    return f"{array.dtype}  min {array.min()}  max {array.max()}"
+
+
 def _print_output(facts: dict[str, Any], array: np.ndarray) -> None:
-    spread = (
-        f"  min {array.min():.4g}  mean {array.mean():.4g}  max {array.max():.4g}"
-        if array.size
-        else ""
-    )
-    print(printable(f"  {facts['name']}  {shape_text(array.shape)}{spread}"))
+    print(printable(f"  {facts['name']}  {shape_text(array.shape)}  {_summary(array)}"))
     if "top" in facts:
         rows = [
             (" ", top["index"], f"{top['value']:.4f}", top.get("class", "")) for top in facts["top"]

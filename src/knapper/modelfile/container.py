@@ -15,6 +15,7 @@ _RECORD = struct.Struct("<16sII")  # kind, first field, fields
 _FIELD = struct.Struct("<20sIQQ")  # name, type, offset, count
 _INTS, _FLOATS, _TEXT, _BYTES = range(4)
 _ALIGNMENTS = {_INTS: 8, _FLOATS: 4, _TEXT: 1, _BYTES: 64}
+_SMALLEST_SHARED = 64  # bytes; equal values of this size or more are stored once
 _NUMBER_TYPES = {_INTS: "<i8", _FLOATS: "<f4"}
 
 
@@ -32,15 +33,21 @@ def write_records(records: list[Record]) -> bytes:
     entries: list[bytes] = []
     fields: list[bytes] = []
     payloads: list[bytes | memoryview] = []
+    stored: dict[tuple[int, int], tuple[int, bytes | memoryview]] = {}
     for record in records:
         entries.append(_RECORD.pack(record.kind.encode(), len(fields), len(record.fields)))
         for name, value in record.fields.items():
             assert len(name) <= 20, name
             kind, count, payload = _encoded(value)
-            gap = -position % _ALIGNMENTS[kind]
-            fields.append(_FIELD.pack(name.encode(), kind, position + gap, count))
-            payloads += [bytes(gap), payload]
-            position += gap + len(payload)
+            offset = position + -position % _ALIGNMENTS[kind]
+            if len(payload) >= _SMALLEST_SHARED:
+                earlier, twin = stored.setdefault((kind, zlib.crc32(payload)), (offset, payload))
+                if earlier != offset and bytes(twin) == bytes(payload):
+                    fields.append(_FIELD.pack(name.encode(), kind, earlier, count))
+                    continue
+            fields.append(_FIELD.pack(name.encode(), kind, offset, count))
+            payloads += [bytes(offset - position), payload]
+            position = offset + len(payload)
     body = [*entries, *fields, *payloads]
     header = _HEADER.pack(MAGIC, VERSION, 0, position, len(records), field_count)
     checksum = zlib.crc32(header[:12] + header[16:])

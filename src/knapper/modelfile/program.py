@@ -1,6 +1,7 @@
 """A program as records, and back."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
@@ -23,21 +24,25 @@ def _attributes(kind: type[Layer]) -> list[dataclasses.Field]:
 
 
 def encode(program: Program) -> bytes:
+    return write_records(
+        [record for each in (program, *program.variants) for record in _records(each)]
+    )
+
+
+def _records(program: Program) -> list[Record]:
     index = {tensor: position for position, tensor in enumerate(program.tensors())}
     model = {"target": program.target, "arithmetic": ARITHMETIC, "arena_size": program.arena_size}
-    return write_records(
-        [
-            Record("model", model),
-            *map(_tensor_record, index),
-            *(_input_record(port, index[port.tensor]) for port in program.inputs),
-            *(
-                Record("output", {"name": port.name, "tensor": index[port.tensor]})
-                for port in program.outputs
-            ),
-            *(_layer_record(layer, index) for layer in program.layers),
-            *(_segment_record(segment, index, program.target) for segment in program.compiled),
-        ]
-    )
+    return [
+        Record("model", model),
+        *map(_tensor_record, index),
+        *(_input_record(port, index[port.tensor]) for port in program.inputs),
+        *(
+            Record("output", {"name": port.name, "tensor": index[port.tensor]})
+            for port in program.outputs
+        ),
+        *(_layer_record(layer, index) for layer in program.layers),
+        *(_segment_record(segment, index, program.target) for segment in program.compiled),
+    ]
 
 
 def _tensor_record(tensor: Tensor) -> Record:
@@ -65,6 +70,9 @@ def _input_record(port: Input, tensor: int) -> Record:
             "bgr": spec.bgr,
             "mean": spec.mean,
             "std": spec.std,
+            "dtype": spec.dtype,
+            "batch": spec.batch,
+            "pixels": spec.pixels,
         },
     )
 
@@ -97,12 +105,21 @@ def read_program(data: bytes, origin: str) -> Program:
     """As `decode`, for a file from outside: the runtime checks only the fields that it runs."""
     try:
         return decode(data)
-    except (KeyError, IndexError, TypeError, ValueError) as failure:
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as failure:
         raise ModelError(f"Can't read {origin}: a table is damaged ({failure!r}).") from None
 
 
 def decode(data: bytes) -> Program:
-    model, *records = read_records(data)
+    records = read_records(data)
+    starts = [index for index, record in enumerate(records) if record.kind == "model"]
+    program, *variants = (
+        _program(*records[start:end]) for start, end in itertools.pairwise([*starts, len(records)])
+    )
+    program.variants = variants
+    return program
+
+
+def _program(model: Record, *records: Record) -> Program:
     program = Program(model.fields["target"], [], [], [], model.fields["arena_size"].item())
     tensors: list[Tensor] = []
     for record in records:
@@ -154,6 +171,9 @@ def _input(fields: dict[str, Any], tensor: Tensor) -> Input:
         mean,
         std,
         bool(fields["bgr"].item()),
+        np.dtype(fields["dtype"]).name,
+        fields["batch"].item(),
+        bool(fields["pixels"].item()),
     )
     return Input(spec, tensor)
 

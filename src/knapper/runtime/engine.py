@@ -5,6 +5,7 @@ import operator
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,11 @@ from knapper.runtime import library as native
 from knapper.runtime.custom import make_callback
 
 _TYPE_CODES = {np.dtype(name): code for code, name in enumerate(native.ELEMENT_TYPES)}
-_RUN_ERRORS = {native.ERROR_ARGUMENT: DataError, native.ERROR_DEVICE: DeviceError}
+_RUN_ERRORS = {
+    native.ERROR_MODEL: ModelError,
+    native.ERROR_ARGUMENT: DataError,
+    native.ERROR_DEVICE: DeviceError,
+}
 _LOAD_ERRORS = {native.ERROR_ARGUMENT: OptionError, native.ERROR_DEVICE: DeviceError}
 
 
@@ -39,7 +44,26 @@ def _described(info: native.TensorInfo) -> TensorInfo:
     return TensorInfo(name, shape, native.ELEMENT_TYPES[info.type], info.scale, info.zero_point)
 
 
+def _spec(info: native.TensorInfo) -> InputSpec:
+    described = _described(info)
+    return InputSpec(
+        described.name,
+        described.shape,
+        None if info.channel_axis < 0 else info.channel_axis,
+        bgr=bool(info.bgr),
+        dtype=_value_type(info),
+    )
+
+
+def _value_type(info: native.TensorInfo) -> str:
+    """The type in which the caller sees its values."""
+    stored = native.ELEMENT_TYPES[info.type]
+    return "float32" if info.quantized or stored == "float16" else stored
+
+
 class Engine:
+    """`inputs`, `outputs` and `specs` are those of the first set of shapes."""
+
     def __init__(
         self,
         data: bytes,
@@ -75,23 +99,21 @@ class Engine:
         self._custom_callback = make_callback(self._custom_failures)
         library.knapper_internal_set_custom(handle, self._custom_callback)
 
-        inputs = [
-            library.knapper_input(handle, i)[0] for i in range(library.knapper_input_count(handle))
+        sets = [
+            [
+                library.knapper_shape_set_input(handle, number, i)[0]
+                for i in range(library.knapper_input_count(handle))
+            ]
+            for number in range(library.knapper_shape_set_count(handle))
         ]
-        self.inputs = tuple(map(_described, inputs))
+        self.spec_sets = [list(map(_spec, inputs)) for inputs in sets]
+        self.specs = self.spec_sets[0]
+        self._input_sets = [tuple(map(_described, inputs)) for inputs in sets]
+        self.inputs = self._input_sets[0]
         self.outputs = tuple(
             _described(library.knapper_output(handle, i)[0])
             for i in range(library.knapper_output_count(handle))
         )
-        self.specs = [
-            InputSpec(
-                info.name,
-                info.shape,
-                None if raw.channel_axis < 0 else raw.channel_axis,
-                bgr=bool(raw.bgr),
-            )
-            for info, raw in zip(self.inputs, inputs, strict=True)
-        ]
 
     @property
     def isa(self) -> str:
@@ -106,64 +128,95 @@ class Engine:
             return self._outputs()
 
     def map(self, samples: Iterable[Sequence[np.ndarray]]) -> Iterator[list[np.ndarray]]:
-        library, pool, process = self._library, ctypes.c_void_p(), os.getpid()
+        library, process = self._library, os.getpid()
+        pools: dict[int, ctypes.c_void_p] = {}  # by set of shapes
+        pending: deque[int] = deque()
+
+        def submit(arrays: Sequence[np.ndarray]) -> None:
+            with self._lock:
+                number = self._set_inputs(arrays)
+                if number not in pools:
+                    pool = ctypes.c_void_p()
+                    self._check(library.knapper_pool_create(self._handle, ctypes.byref(pool)))
+                    pools[number] = pool
+                self._check(library.knapper_pool_submit(pools[number]))
+            pending.append(number)
 
         def collect() -> list[np.ndarray]:
             if os.getpid() != process:
                 raise KnapperError("A map() can't go on in a forked process. Start a new one.")
+            number = pending.popleft()
             with self._lock:
-                self._check(library.knapper_pool_collect(pool))
+                self._check(library.knapper_select_shape_set(self._handle, number))
+                self._check(library.knapper_pool_collect(pools[number]))
                 return self._outputs()
 
-        with self._lock:
-            self._check(library.knapper_pool_create(self._handle, ctypes.byref(pool)))
         try:
-            remaining, pending, failure = iter(samples), 0, None
+            remaining, failure = iter(samples), None
             while True:
                 try:
                     if (arrays := next(remaining, None)) is None:
                         break
-                    with self._lock:
-                        self._set_inputs(arrays)
-                        self._check(library.knapper_pool_submit(pool))
+                    submit(arrays)
                 except Exception as error:  # it waits its turn, so no earlier result is lost
                     failure = error
                     break
-                pending += 1
-                if pending == library.knapper_pool_capacity(pool):
-                    pending -= 1
+                if len(pending) == library.knapper_pool_capacity(pools[pending[0]]):
                     yield collect()
-            for _ in range(pending):
+            while pending:
                 yield collect()
             if failure is not None:
                 raise failure
         finally:
             if os.getpid() == process:  # a forked child has none of the threads to wait for
-                library.knapper_pool_free(pool)
+                for pool in pools.values():
+                    library.knapper_pool_free(pool)
 
     def time_layers(self) -> np.ndarray:
         """Seconds per layer of one more run on the last inputs."""
-        seconds = np.zeros(self._library.knapper_internal_layer_count(self._handle))
         with self._lock:
+            seconds = np.zeros(self._library.knapper_internal_layer_count(self._handle))
             self._check(
                 self._library.knapper_internal_time_layers(self._handle, seconds.ctypes.data)
             )
         return seconds
 
-    def _set_inputs(self, arrays: Sequence[np.ndarray], normalized: Sequence[bool] = ()) -> None:
+    def shape_set_for(self, shapes: Sequence[tuple[int, ...] | None]) -> int:
+        """The first set that has these shapes. None stands for any shape."""
+        if len(self.spec_sets) == 1:
+            return 0  # setting each input gives a more exact message
+        for number, specs in enumerate(self.spec_sets):
+            if all(shape in (None, spec.shape) for shape, spec in zip(shapes, specs, strict=True)):
+                return number
+        listed = "; ".join(
+            ", ".join(f"{spec.name}={shape_text(spec.shape)}" for spec in specs)
+            for specs in self.spec_sets
+        )
+        given = ", ".join("a picture" if shape is None else shape_text(shape) for shape in shapes)
+        raise DataError(
+            f"The model was converted for these input shapes: {listed}. It got {given}. "
+            "Use one of those, or convert it with this shape too."
+        )
+
+    def _set_inputs(self, arrays: Sequence[np.ndarray], normalized: Sequence[bool] = ()) -> int:
+        """Returns the set of shapes that it selected."""
         if len(arrays) != len(self.inputs):
             names = ", ".join(info.name for info in self.inputs)
             raise DataError(
                 f"The model takes {len(self.inputs)} input(s) ({names}), but got {len(arrays)}. "
                 "Pass one array per input."
             )
-        for index, array in enumerate(arrays):
-            self._set_input(index, array, index < len(normalized) and normalized[index])
+        number = self.shape_set_for([array.shape for array in arrays])
+        self._check(self._library.knapper_select_shape_set(self._handle, number))
+        for index, (array, info) in enumerate(zip(arrays, self._input_sets[number], strict=True)):
+            axis = self.spec_sets[number][index].channel_axis
+            self._set_input(
+                index, _checked(array, info), axis, index < len(normalized) and normalized[index]
+            )
+        return number
 
-    def _set_input(self, index: int, array: np.ndarray, normalized: bool) -> None:
-        array = _checked(array, self.inputs[index])
+    def _set_input(self, index: int, array: np.ndarray, axis: int | None, normalized: bool) -> None:
         flags = native.NORMALIZED if normalized else 0
-        axis = self.specs[index].channel_axis
         if not array.flags.c_contiguous:
             interleaved = array if axis is None else np.moveaxis(array, axis, -1)
             if interleaved.flags.c_contiguous:
@@ -182,9 +235,7 @@ class Engine:
 
     def _output(self, index: int) -> np.ndarray:
         info = self._library.knapper_output(self._handle, index)[0]
-        dtype = native.ELEMENT_TYPES[info.type]
-        real = dtype == "float16" or info.quantized
-        array = np.empty(info.shape[: info.rank], np.float32 if real else dtype)
+        array = np.empty(info.shape[: info.rank], _value_type(info))
         code = _TYPE_CODES[array.dtype]
         self._check(
             self._library.knapper_get_output(

@@ -25,7 +25,7 @@ ELEMENT_TYPES = (
     "bool",
 )
 CHANNELS_LAST, NORMALIZED = 1, 2
-ERROR_ARGUMENT, ERROR_DEVICE = -1, -6
+ERROR_ARGUMENT, ERROR_MODEL, ERROR_DEVICE = -1, -3, -6
 DEVICES = ("cpu", "npu")
 
 
@@ -60,6 +60,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "output_count": (c_int32, c_void_p),
     "input": (POINTER(TensorInfo), c_void_p, c_int32),
     "output": (POINTER(TensorInfo), c_void_p, c_int32),
+    "shape_set_count": (c_int32, c_void_p),
+    "shape_set_input": (POINTER(TensorInfo), c_void_p, c_int32, c_int32),
+    "select_shape_set": (c_int32, c_void_p, c_int32),
     "set_input": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_int32, c_uint32),
     "run": (c_int32, c_void_p),
     "get_output": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_int32),

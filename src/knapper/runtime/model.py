@@ -51,7 +51,8 @@ class Model:
     def run(self, *arrays: ArrayLike) -> list[np.ndarray]:
         """Runs on one array of raw values per input, in the source model's layout and colour order.
 
-        Returns real values, in the source model's order, shapes and layout.
+        Returns real values, in the source model's order, shapes and layout. If the model was
+        converted for several sets of shapes, the arrays' shapes choose one.
         """
         return self._engine.run([np.asarray(array) for array in arrays])
 

@@ -1,0 +1,87 @@
+#include "runtime/model.h"
+
+#include <algorithm>
+
+namespace knapper {
+namespace {
+
+std::vector<knapper_tensor_info> describe(const std::vector<Port>& ports) {
+  std::vector<knapper_tensor_info> infos;
+  for (const Port& port : ports) {
+    const Coding coding = port.on_host ? plain(Type::f32) : port.view.coding;
+    infos.push_back({port.name.c_str(), port.shape.data(), int32_t(port.shape.size()),
+                     int32_t(port.element), coding.scale, coding.zero_point, port.channel_axis,
+                     port.bgr, coding.type == Type::i8});
+  }
+  return infos;
+}
+
+template <class T>
+bool has_index(const std::vector<T>& items, int index) {
+  return index >= 0 && index < int(items.size());
+}
+
+bool starts_set(const Record& record) { return record.kind() == "model"; }
+
+}  // namespace
+
+Model::Model(Span file, const Settings& settings) : settings_(settings) {
+  std::vector<Record> records = read_records(file);
+  require(!records.empty() && starts_set(records[0]), "it has no model record");
+  if (std::count_if(records.begin(), records.end(), starts_set) > 1) {
+    file_.assign(file.data, file.data + file.size);
+    records = read_records({file_.data(), file.size});
+  }
+  for (const Record& record : records) {
+    if (starts_set(record)) sets_.emplace_back();
+    sets_.back().records.push_back(record);
+  }
+  size_t output_count = 0;
+  for (ShapeSet& set : sets_) {
+    const Declarations declared(set.records);
+    set.inputs = declared.inputs;
+    set.input_infos = describe(set.inputs);
+    if (&set == &sets_[0]) output_count = declared.outputs.size();
+    require(set.inputs.size() == sets_[0].inputs.size() && declared.outputs.size() == output_count,
+            "its sets of shapes have different numbers of inputs or outputs");
+  }
+  select(0);
+}
+
+void Model::select(int index) {
+  if (!has_index(sets_, index)) {
+    reject_argument("there is no set of shapes " + std::to_string(index) + ": the model has " +
+                    std::to_string(sets_.size()));
+  }
+  ShapeSet& set = sets_[index];
+  if (!set.context) {
+    const auto program =
+        std::make_shared<Program>(set.records, settings_.kernels, settings_.on_npu);
+    set.output_infos = describe(program->outputs);
+    set.output_shapes.resize(program->outputs.size());
+    set.context = std::make_shared<Context>(program, settings_.threads, settings_.cores);
+    set.records = {};
+  }
+  context()->selected = false;
+  selected_ = index;
+  context()->selected = true;
+  set_custom(custom_);
+}
+
+void Model::set_custom(CustomCallback callback) { context()->host().custom = custom_ = callback; }
+
+const knapper_tensor_info* Model::input(int set, int index) const {
+  if (!has_index(sets_, set) || !has_index(sets_[set].input_infos, index)) return nullptr;
+  return &sets_[set].input_infos[index];
+}
+
+const knapper_tensor_info* Model::output(int index) const {
+  if (!has_index(sets_[selected_].output_infos, index)) return nullptr;
+  knapper_tensor_info& info = sets_[selected_].output_infos[index];
+  const Dims& shape = sets_[selected_].output_shapes[index] = context()->output_shape(index);
+  info.shape = shape.data();
+  info.rank = int32_t(shape.size());
+  return &info;
+}
+
+}  // namespace knapper

@@ -1,0 +1,48 @@
+// A loaded file: a program for each set of input shapes, of which one is selected.
+#pragma once
+
+#include "runtime/context.h"
+
+namespace knapper {
+
+class Model {
+ public:
+  struct Settings {
+    const Kernels& kernels;
+    int threads;
+    bool on_npu;
+    uint32_t cores;
+  };
+
+  // The file is not needed afterwards.
+  Model(Span file, const Settings& settings);
+
+  int set_count() const { return int(sets_.size()); }
+  // Prepares the set on first use. If that fails, the selection stays as it was.
+  void select(int set);
+  int selected() const { return selected_; }
+  const std::shared_ptr<Context>& context() const { return sets_[selected_].context; }
+  void set_custom(CustomCallback callback);
+
+  // Null if there is none.
+  const knapper_tensor_info* input(int set, int index) const;
+  const knapper_tensor_info* output(int index) const;
+
+ private:
+  struct ShapeSet {
+    std::vector<Record> records;  // until it is prepared
+    std::vector<Port> inputs;
+    std::vector<knapper_tensor_info> input_infos;
+    mutable std::vector<knapper_tensor_info> output_infos;
+    mutable std::vector<Dims> output_shapes;  // copies, which a later run leaves alone
+    std::shared_ptr<Context> context;         // shared with its pools
+  };
+
+  Settings settings_;
+  std::vector<Byte> file_;  // kept only if there are several sets
+  std::vector<ShapeSet> sets_;
+  int selected_ = 0;
+  CustomCallback custom_ = nullptr;
+};
+
+}  // namespace knapper
