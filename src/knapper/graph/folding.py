@@ -4,17 +4,22 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from knapper.errors import ModelError, shape_text
+from knapper.errors import ModelError
 from knapper.graph import values
+from knapper.graph.control import inline_control_flow
 from knapper.graph.editing import Editor
+from knapper.graph.inference import infer_shapes
+from knapper.graph.opset import WORKING_OPSET
 from knapper.graph.reference import evaluate
+from knapper.graph.sequences import without_sequence
 
-_SHAPE_DATA_SIZE = 256  # larger constants never decide a shape
+__all__ = ["computed", "fold_constants", "infer_shapes"]
+
 _MAX_FOLDED_SIZE = 2**28
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
+_RECURRENT = ("RNN", "GRU", "LSTM")
 
 # Operators that make up most shape arithmetic, and need no session each.
 _SHORTCUTS: dict[str, Callable[[ir.Node, list[np.ndarray]], np.ndarray]] = {
@@ -24,52 +29,48 @@ _SHORTCUTS: dict[str, Callable[[ir.Node, list[np.ndarray]], np.ndarray]] = {
     ),
     "Concat": lambda node, data: np.concatenate(data, values.attribute(node, "axis")),
     "Transpose": lambda node, data: data[0].transpose(values.attribute(node, "perm")),
+    "Gather": lambda node, data: data[0].take(data[1], values.attribute(node, "axis", 0)),
+    "Add": lambda node, data: data[0] + data[1],
+    "Sub": lambda node, data: data[0] - data[1],
+    "Mul": lambda node, data: data[0] * data[1],
+    "Equal": lambda node, data: data[0] == data[1],
+    "Less": lambda node, data: data[0] < data[1],
 }
 
 
 def fold_constants(editor: Editor) -> None:
-    """Gives each value its shape, and replaces what doesn't depend on the inputs by constants."""
-    for node in list(editor.graph):
+    """Gives each value its shape, and replaces what doesn't depend on the inputs by constants.
+
+    Control flow that those decide is inlined.
+    """
+    _fold(editor, list(editor.graph))
+
+
+def _fold(editor: Editor, nodes: list[ir.Node]) -> None:
+    opsets = editor.graph.opset_imports
+    may_add_nodes = opsets.get("", WORKING_OPSET) >= WORKING_OPSET
+    for node in nodes:
         if node.graph is None:
             continue
-        infer_shapes(node, editor.graph.opset_imports)
-        if (results := computed(node, editor.graph.opset_imports)) is not None:
+        if may_add_nodes and inline_control_flow(node, editor, lambda made: _fold(editor, made)):
+            continue
+        if may_add_nodes and (made := without_sequence(node, editor)):
+            editor.graph.insert_before(node, made)
+            editor.replace(node.outputs[0], made[-1].outputs[0], inherit_name=True)
+            editor.remove_dead([node])
+            _fold(editor, made)
+            continue
+        if node.op_type in _RECURRENT and not node.domain:
+            for output in node.outputs:  # only a named output gets a shape, which rules need
+                output.name = output.name or editor.fresh_name(f"{node.name}/unused")
+        infer_shapes(node, opsets)
+        if (results := computed(node, opsets)) is not None:
             for output, data in zip([v for v in node.outputs if v.name], results, strict=True):
                 if values.is_used(output):
                     folded = editor.constant(data, "folded")
+                    output.type, output.shape = folded.type, folded.shape
                     editor.replace(output, folded, inherit_name=not output.is_graph_output())
             editor.remove_dead([node])
-
-
-def infer_shapes(node: ir.Node, opsets: dict[str, int]) -> None:
-    try:
-        schema = onnx.defs.get_schema(node.op_type, opsets.get(node.domain, 1), node.domain)
-    except onnx.defs.SchemaError:
-        return
-    inputs = values.operands(node) + values.captured(node)
-    if any(value.type is None for value in inputs):
-        return
-    types = {values.name_of(value): ir.serde.serialize_value(value).type for value in inputs}
-    data = {
-        values.name_of(value): ir.serde.serialize_tensor(value.const_value)
-        for value in inputs
-        if value.const_value is not None and value.const_value.size <= _SHAPE_DATA_SIZE
-    }
-    imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
-    try:
-        found = onnx.shape_inference.infer_node_outputs(
-            schema, ir.serde.serialize_node(node), types, data, opset_imports=imports
-        )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as failure:
-        shapes = ", ".join(shape_text(value.shape) for value in inputs if value.shape is not None)
-        raise ModelError(
-            f"The layer '{node.name}' ({node.op_type}) can't take its inputs ({shapes}): "
-            f"{str(failure).strip()}. Check the model's input shape."
-        ) from None
-    for output in node.outputs:
-        if (inferred := found.get(values.name_of(output))) is not None:
-            output.type = ir.serde.deserialize_type_proto_for_type(inferred)
-            output.shape = ir.serde.deserialize_type_proto_for_shape(inferred)
 
 
 def computed(node: ir.Node, opsets: dict[str, int]) -> list[np.ndarray] | None:
@@ -82,29 +83,64 @@ def computed(node: ir.Node, opsets: dict[str, int]) -> list[np.ndarray] | None:
         return _measured(node)
     inputs = values.operands(node) + values.captured(node)
     if any(value.const_value is None for value in inputs):
-        return None
-    if not all(isinstance(value.type, ir.TensorType) for value in node.outputs if value.name):
-        return None
-    shapes = [values.static_shape(value) for value in node.outputs]
-    if any(shape and math.prod(shape) > _MAX_FOLDED_SIZE for shape in shapes):
+        return _picked_sizes(node, opsets) if node.op_type in ("Gather", "Slice") else None
+    inner = (each for graph in values.subgraphs(node) for each in graph.all_nodes())
+    if any(each.op_type.startswith(_RANDOM) for each in inner):
         return None
     feeds = {values.name_of(value): np.asarray(values.constant(value)) for value in inputs}
+    return _evaluated(node, feeds, opsets)
+
+
+def _evaluated(
+    node: ir.Node, feeds: dict[str, np.ndarray], opsets: dict[str, int]
+) -> list[np.ndarray] | None:
+    outputs = [value for value in node.outputs if value.name]
+    types = [v.type.dtype.numpy() for v in outputs if isinstance(v.type, ir.TensorType)]
+    if len(types) < len(outputs) or any(dtype.kind not in "biuf" for dtype in types):
+        return None
+    shapes = [values.static_shape(value) for value in outputs]
+    if any(shape and math.prod(shape) > _MAX_FOLDED_SIZE for shape in shapes):
+        return None
     try:
         if node.op_type in _SHORTCUTS and None not in shapes:
-            return [
-                _SHORTCUTS[node.op_type](node, [feeds[values.name_of(value)] for value in inputs])
-            ]
-        return evaluate(ir.serde.serialize_node(node), feeds, opsets)
-    except (ModelError, ValueError):
+            data = [feeds[values.name_of(value)] for value in values.operands(node)]
+            with np.errstate(all="ignore"):
+                results = [np.asarray(_SHORTCUTS[node.op_type](node, data))]
+        else:
+            results = evaluate(ir.serde.serialize_node(node), feeds, opsets)
+    except (ModelError, ValueError, IndexError):
         return None  # it stays in the graph, whose run says what is wrong
+    # ONNX Runtime returns the bare bits of a type that NumPy lacks.
+    return results if [result.dtype for result in results] == types else None
 
 
-def _measured(node: ir.Node) -> list[np.ndarray] | None:
+def _sizes(node: ir.Node) -> np.ndarray | None:
+    """What a Shape node gives, with -1 for each size that only a run decides."""
     shape = values.operand(node, 0).shape
     if shape is None:
         return None
     sizes = shape.dims[values.attribute(node, "start", 0) : values.attribute(node, "end")]
-    if not all(isinstance(size, int) for size in sizes):
+    return np.array([size if isinstance(size, int) else -1 for size in sizes], np.int64)
+
+
+def _measured(node: ir.Node) -> list[np.ndarray] | None:
+    sizes = _sizes(node)
+    if sizes is None or (sizes < 0).any():
         return None
-    known = np.array(sizes, np.int64)
-    return [known if node.op_type == "Shape" else np.array(known.prod())]
+    return [sizes if node.op_type == "Shape" else np.array(sizes.prod())]
+
+
+def _picked_sizes(node: ir.Node, opsets: dict[str, int]) -> list[np.ndarray] | None:
+    """A Gather or Slice that picks only static sizes from a partly static shape."""
+    source, *others = values.operands(node)
+    cast = values.producer(source, "Cast")
+    measure = values.producer(values.operand(cast, 0) if cast else source, "Shape")
+    sizes = None if measure is None else _sizes(measure)
+    if sizes is None or source.dtype not in (ir.DataType.INT64, ir.DataType.INT32):
+        return None
+    if any(value.const_value is None for value in others):
+        return None
+    feeds = {values.name_of(value): np.asarray(values.constant(value)) for value in others}
+    feeds[values.name_of(source)] = sizes.astype(source.dtype.numpy())
+    results = _evaluated(node, feeds, opsets)
+    return results if results and (results[0] >= 0).all() else None
