@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from knapper.layers import Layer
 from knapper.layers.convolution import Conv, ConvTranspose, MatMul
-from knapper.layers.movement import Slice, Transpose
+from knapper.layers.movement import Convert, Pad, Reshape, Slice, Transpose
 from knapper.layers.pooling import AvgPool, Pool
 from knapper.layers.reduction import Softmax
 from knapper.layers.resize import Resize
@@ -21,7 +21,9 @@ def refusals(layer: Layer, target: Target) -> list[Refusal]:
     elif isinstance(layer, Pool) and not layer.is_global:  # the compiler chains global pools itself
         found += _pool(layer, limits)
     elif isinstance(layer, Resize):
-        found += _resize(layer, limits)
+        found += limits.resize_refusals(
+            layer.mode, layer.coordinates, layer.rounding, layer.factors, layer.inputs[0].shape[2:]
+        )
     return found
 
 
@@ -36,6 +38,12 @@ def _operator(layer: Layer, limits: OperatorLimits) -> Iterator[Refusal]:
         and layer.activation.alpha not in limits.exponents
     ):
         yield Refusal("exponent", layer.activation.alpha, f"only {limits.exponents}")
+    rank = max(len(tensor.shape) for tensor in layer.inputs + layer.outputs)
+    # A model's own inputs and outputs may have more axes; these two layers lead to and from them.
+    if rank > limits.largest_rank and not isinstance(layer, Reshape | Convert):
+        yield Refusal("number of axes", rank, f"up to {limits.largest_rank}")
+    if isinstance(layer, Pad) and layer.mode not in limits.pad_modes:
+        yield Refusal("mode", layer.mode, " or ".join(limits.pad_modes))
     if isinstance(layer, Slice) and set(layer.steps) - {1}:
         yield Refusal("step", layer.steps, "only 1")
     if isinstance(layer, Transpose) and limits.transposes and layer.perm not in limits.transposes:
@@ -47,23 +55,14 @@ def _operator(layer: Layer, limits: OperatorLimits) -> Iterator[Refusal]:
 
 
 def _window(layer: Conv | Pool, limits: WindowLimits) -> Iterator[Refusal]:
-    for subject, sizes, limit in (
-        ("kernel", layer.kernel, limits.kernel),
-        ("stride", layer.strides, limits.stride),
-        ("padding", layer.pads, limits.pad),
-        ("dilation", layer.dilations, limits.dilation),
-    ):
-        if max(sizes) > limit:
-            yield Refusal(subject, max(sizes), f"up to {limit}")
+    yield from limits.refusals(layer.kernel, layer.strides, layer.pads, layer.dilations)
 
 
 def _convolution(layer: Conv, limits: OperatorLimits) -> Iterator[Refusal]:
     if not isinstance(layer, ConvTranspose):
         yield from _window(layer, limits.depthwise if layer.is_depthwise else limits.conv)
         return
-    yield from _window(layer, limits.conv_transpose)
-    if not set(layer.strides) <= set(limits.conv_transpose_strides):
-        yield Refusal("stride", layer.strides, f"only {limits.conv_transpose_strides}")
+    yield from limits.transposed_refusals(layer.kernel, layer.strides, layer.pads, layer.dilations)
     if layer.groups > 1 and not layer.is_depthwise:
         yield Refusal("number of groups", layer.groups, "one, or one per channel")
 
@@ -74,15 +73,3 @@ def _pool(layer: Pool, limits: OperatorLimits) -> Iterator[Refusal]:
         yield Refusal("rounding", "ceil mode", "only floor")
     if isinstance(layer, AvgPool) and any(layer.pads) and not layer.count_pads:
         yield Refusal("average", "without the padding", "it only with the padding")
-
-
-def _resize(layer: Resize, limits: OperatorLimits) -> Iterator[Refusal]:
-    if layer.mode == "cubic":
-        yield Refusal("mode", layer.mode, "nearest or linear")
-    whole = all(
-        factor.is_integer() and factor <= limits.largest_resize_factor for factor in layer.factors
-    )
-    if not whole and layer.inputs[0].shape[2:] != (1, 1):
-        yield Refusal(
-            "factor", layer.factors, f"whole factors up to {limits.largest_resize_factor}"
-        )

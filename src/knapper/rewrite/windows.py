@@ -1,6 +1,7 @@
 """Convolutions and pools in one form: two spatial axes and explicit padding."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -15,7 +16,9 @@ from knapper.graph.values import (
     scalar,
     shape_of,
 )
+from knapper.rewrite.axes import cut
 from knapper.rewrite.engine import Maker, rule
+from knapper.targets.target import WindowLimits
 
 WINDOWED = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 
@@ -27,6 +30,54 @@ def kernel_of(node: ir.Node) -> list[int]:
 def per_axis(node: ir.Node, name: str, default: int) -> list[int]:
     count = (len(shape_of(operand(node, 0))) - 2) * (2 if name == "pads" else 1)
     return list(attribute(node, name) or [default] * count)
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel moves along one axis."""
+
+    kernel: int
+    stride: int
+    dilation: int
+    before: int  # padding
+    count: int  # of results
+
+    @classmethod
+    def single(cls, size: int) -> "Window":
+        """Leaves the axis as it is."""
+        return cls(1, 1, 1, 0, size)
+
+    @property
+    def span(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def reach(self) -> int:
+        """From the first tap of the first result to the last tap of the last."""
+        return (self.count - 1) * self.stride + self.span
+
+    def after(self, size: int) -> int:
+        """The padding that the last result needs; negative if it leaves input unread."""
+        return self.reach - self.before - size
+
+
+def windows_of(node: ir.Node) -> list[Window] | None:
+    """None until the padding is explicit, or if the result is empty."""
+    counts = shape_of(node.outputs[0])[2:]
+    implicit = (
+        attribute(node, "auto_pad", "NOTSET") != "NOTSET" or "output_shape" in node.attributes
+    )
+    if implicit or min(counts) < 1:
+        return None
+    strides, dilations = per_axis(node, "strides", 1), per_axis(node, "dilations", 1)
+    befores = per_axis(node, "pads", 0)[: len(counts)]
+    return list(map(Window, kernel_of(node), strides, dilations, befores, counts))
+
+
+def convolution_limits(node: ir.Node, make: Maker) -> WindowLimits:
+    groups = attribute(node, "group", 1)
+    is_depthwise = groups > 1 and shape_of(operand(node, 1))[:2] == (groups, 1)
+    return make.limits.depthwise if is_depthwise else make.limits.conv
 
 
 @rule(*WINDOWED)
@@ -49,9 +100,17 @@ def explicit_padding(node: ir.Node, make: Maker) -> ir.Value | None:
         if transposed
         else {}
     )
+    x = operand(node, 0)
+    if node.op_type.endswith("Pool") and mode != "VALID":
+        # ONNX Runtime centres windows that leave input unread, by padding with a negative amount.
+        for axis, unread in enumerate((-needed).tolist(), 2):
+            skipped = max(unread if mode == "SAME_UPPER" else unread - 1, 0) // 2
+            if unread > 0:
+                x = cut(make, x, axis, skipped, shape_of(x)[axis] - unread)
     return make.like(
         node,
-        *node.inputs,
+        x,
+        *node.inputs[1:],
         auto_pad=None,
         pads=[*before.tolist(), *(total - before).tolist()],
         **changes,
@@ -114,4 +173,6 @@ def fold_pad(node: ir.Node, make: Maker) -> ir.Value | None:
     if pads[:, :2].any() or (pads < 0).any():
         return None
     wider = pads[:, 2:].ravel() + per_axis(node, "pads", 0)
+    if wider.max() > convolution_limits(node, make).pad:
+        return None
     return make.like(node, operand(pad, 0), *node.inputs[1:], pads=wider.tolist())

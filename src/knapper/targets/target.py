@@ -1,10 +1,14 @@
 """What is known about a chip, and how well."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from knapper.targets.refusal import Refusal
+
 T = TypeVar("T")
+
+_CENTRED = ("half_pixel", "pytorch_half_pixel")
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,24 @@ class WindowLimits:
     pad: int
     dilation: int
 
+    def refusals(
+        self,
+        kernel: Sequence[int],
+        strides: Sequence[int],
+        pads: Sequence[int],
+        dilations: Sequence[int],
+    ) -> list[Refusal]:
+        return [
+            Refusal(subject, max(sizes), f"up to {limit}")
+            for subject, sizes, limit in (
+                ("kernel", kernel, self.kernel),
+                ("stride", strides, self.stride),
+                ("padding", pads, self.pad),
+                ("dilation", dilations, self.dilation),
+            )
+            if max(sizes) > limit
+        ]
+
 
 @dataclass(frozen=True)
 class OperatorLimits:
@@ -38,6 +60,8 @@ class OperatorLimits:
     )
     pool: WindowLimits = field(default=WindowLimits(kernel=7, stride=8, pad=7, dilation=1))
     conv_transpose_strides: tuple[int, ...] = (1, 2, 3, 4, 5, 6, 7, 8)
+    largest_rank: int = 4
+    pad_modes: tuple[str, ...] = ("constant", "reflect")
     largest_resize_factor: int = 8
     largest_matmul_depth: int = 8192
     exponents: tuple[float, ...] = (0, 1, 2, 3, 0.5, -0.5)
@@ -45,6 +69,46 @@ class OperatorLimits:
     missing_layers: frozenset[str] = frozenset({"reduce"})
     float16_only: frozenset[str] = frozenset({"div", "norm"})
     transposes: tuple[tuple[int, ...], ...] | None = None  # None: every permutation
+
+    def transposed_refusals(
+        self,
+        kernel: Sequence[int],
+        strides: tuple[int, ...],
+        pads: Sequence[int],
+        dilations: Sequence[int],
+    ) -> list[Refusal]:
+        found = self.conv_transpose.refusals(kernel, [1], pads, dilations)
+        if not set(strides) <= set(self.conv_transpose_strides):
+            found.append(Refusal("stride", strides, f"only {self.conv_transpose_strides}"))
+        for size, pad, dilation in zip(kernel, pads, dilations, strict=False):
+            if pad > (size - 1) * dilation:
+                found.append(Refusal("leading padding", pad, "less than the kernel"))
+        return found
+
+    def resize_refusals(
+        self,
+        mode: str,
+        coordinates: str,
+        rounding: str,
+        factors: tuple[float, ...],
+        size: tuple[int, ...],
+    ) -> list[Refusal]:
+        found = [Refusal("mode", mode, "nearest or linear")] if mode == "cubic" else []
+        if size == (1, 1):
+            return found
+        limit = self.largest_resize_factor
+        if not all(factor.is_integer() and factor <= limit for factor in factors):
+            found.append(Refusal("factor", factors, f"whole factors up to {limit}"))
+        if mode == "linear" and coordinates not in (*_CENTRED, "align_corners"):
+            found.append(Refusal("coordinate mode", coordinates, "half_pixel or align_corners"))
+        repeats = (
+            rounding.startswith("round")
+            if coordinates in _CENTRED
+            else rounding == "floor" and coordinates in ("asymmetric", "tf_half_pixel_for_nn")
+        )
+        if mode == "nearest" and not repeats:
+            found.append(Refusal("sampling", f"{coordinates}, {rounding}", "only repeated pixels"))
+        return found
 
 
 @dataclass(frozen=True)
