@@ -90,3 +90,22 @@ def test_rewriting_and_placement_follow_the_settings(cli, tmp_path, capfd):
     assert plain != layers(optimization_level=4)
     assert layers(disable_rules=["fuse_mish"]) == plain
     assert "host" in {each["device"] for each in layers(op_target={"y": "cpu", "s": "auto"})}
+
+
+TWO_SETS = [[[1, 3, 4, 6]], [[1, 3, 2, 2]]]
+
+
+def test_an_attached_board_refuses_what_is_not_one_file(bench, tmp_path, capsys):
+    bench.attach(a="device")
+    bench.install_toolkit()
+    rknn = running(save(echo_model(NCHW.shape), tmp_path), dynamic_input=TWO_SETS)
+    assert rknn.init_runtime("rk3588") == -1
+    assert "several sets of input shapes" in capsys.readouterr().err
+
+
+def test_an_export_in_several_files_loads_by_its_name(vendor_python, tmp_path, capsys):
+    rknn = running(save(echo_model(NCHW.shape), tmp_path), dynamic_input=TWO_SETS)
+    assert rknn.export_rknn(tmp_path / "m.rknn") == 0
+    assert "m.rknn is not written" in capsys.readouterr().err
+    assert (rknn.load_rknn(tmp_path / "m.rknn"), rknn.init_runtime()) == (0, 0)
+    np.testing.assert_array_equal(-rknn.inference([HWC[:2, :2]])[0], NCHW[..., :2, :2])
