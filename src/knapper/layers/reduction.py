@@ -41,7 +41,10 @@ def _read_softmax(node: OnnxNode) -> Layer:
     return node.layer(Softmax, x, axes=(axis,), log=node.op_type == "LogSoftmax")
 
 
-@reads("LayerNormalization", "RMSNormalization", "InstanceNormalization")
+_RMS_NORMS = ("RMSNormalization", "SimplifiedLayerNormalization")
+
+
+@reads("LayerNormalization", "InstanceNormalization", *_RMS_NORMS)
 def _read_norm(node: OnnxNode) -> Layer:
     if len(node.outputs) > 1:
         raise Unsupported("its mean or deviation is used")
@@ -59,7 +62,7 @@ def _read_norm(node: OnnxNode) -> Layer:
         Tensor.constant(f"{node.name}.scale", scale),
         Tensor.constant(f"{node.name}.bias", bias),
         axes=tuple(range(first, rank)),
-        centre=node.op_type != "RMSNormalization",
+        centre=node.op_type not in _RMS_NORMS,
         epsilon=node.attribute("epsilon", 1e-5),
     )
 

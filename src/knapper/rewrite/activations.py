@@ -4,8 +4,16 @@ import math
 from collections.abc import Iterator
 
 import onnx_ir as ir
+from numpy.polynomial import Polynomial
 
-from knapper.graph.values import attribute, operand, optional_operand, private_producer, scalar
+from knapper.graph.values import (
+    attribute,
+    operand,
+    optional_operand,
+    private_producer,
+    producer,
+    scalar,
+)
 from knapper.rewrite.engine import Maker, rule
 
 
@@ -126,6 +134,45 @@ def fuse_gelu(node: ir.Node, make: Maker) -> ir.Value | None:
         erf = private_producer(without_constant(gate, "Add", 1), "Erf")
         if erf and without_constant(operand(erf, 0), "Mul", math.sqrt(0.5)) is x:
             return make("Gelu", x)
+    return None
+
+
+def _polynomial(value: ir.Value, x: ir.Value, depth: int = 6) -> Polynomial | None:
+    """The value as a polynomial in x."""
+    if value is x:
+        return Polynomial([0, 1])
+    if (number := scalar(value)) is not None:
+        return Polynomial([number])
+    node = producer(value, "Add", "Mul", "Pow")
+    if node is None or not depth:
+        return None
+    a, b = (_polynomial(operand(node, index), x, depth - 1) for index in (0, 1))
+    if a is None or b is None:
+        return None
+    if node.op_type == "Pow":
+        exponent = scalar(operand(node, 1))
+        return a ** int(exponent) if exponent in (2, 3) else None
+    return a + b if node.op_type == "Add" else a * b
+
+
+def _is_gelu_cubic(curve: ir.Node | None, x: ir.Value, factor: float) -> bool:
+    found = None if curve is None else _polynomial(operand(curve, 0), x)
+    slope = factor * math.sqrt(2 / math.pi)
+    expected = (0, slope, 0, slope * 0.044715)
+    return (
+        found is not None and len(found.coef) == 4 and all(map(near, found.coef.tolist(), expected))
+    )
+
+
+@rule("Mul")
+def fuse_tanh_gelu(node: ir.Node, make: Maker) -> ir.Value | None:
+    """x * (1 + Tanh(cubic(x))) / 2, or x * Sigmoid(2 * cubic(x)) -> Gelu(x) in its tanh form."""
+    for x, gate in _gated(node, 0.5):
+        if _is_gelu_cubic(private_producer(without_constant(gate, "Add", 1), "Tanh"), x, 1):
+            return make("Gelu", x, approximate="tanh")
+    for x, gate in _gated(node, 1):
+        if _is_gelu_cubic(private_producer(gate, "Sigmoid"), x, 2):
+            return make("Gelu", x, approximate="tanh")
     return None
 
 
