@@ -13,8 +13,23 @@ LEVELS = {
     "activations": 2,
     "affine": 1,
     "cleanup": 1,
+    "norms": 2,
+    "attention": 2,
     "decompose": 0,
+    "einsum": 0,
+    "functions": 0,
+    "recurrences": 0,
+    "transformers": 0,
     "windows": 0,
+    "focus": 3,
+    "shuffles": 2,
+    "borders": 2,
+    "pools": 2,
+    "convolutions": 2,
+    "transposed": 2,
+    "reductions": 2,
+    "resizing": 2,
+    "ranks": 2,
 }
 
 for _family in LEVELS:
