@@ -10,6 +10,7 @@ import pytest
 import knapper
 from knapper.export.qdq import OPSET, spellings, to_onnx
 from knapper.layers import LAYER_TYPES, Layer
+from knapper.layers.host import HostLayer
 from knapper.modelfile import decode
 from knapper.selftest import convert_kind
 from knapper.selftest.kinds import KINDS
@@ -22,11 +23,10 @@ def exported(model):
     return proto
 
 
-def test_every_layer_has_a_spelling():
+def test_every_device_layer_has_a_spelling():
     missing = spellings._operation.dispatch(Layer)
-    assert [
-        op for op, kind in LAYER_TYPES.items() if spellings._operation.dispatch(kind) is missing
-    ] == []
+    kinds = [kind for kind in LAYER_TYPES.values() if not issubclass(kind, HostLayer)]
+    assert [kind.op for kind in kinds if spellings._operation.dispatch(kind) is missing] == []
 
 
 @pytest.mark.parametrize("kind", KINDS)

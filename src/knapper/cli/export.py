@@ -68,13 +68,16 @@ def export(
     data = load(model)._data
     program = read_program(data, str(model))
     if file_format == "onnx":
-        from knapper.export.qdq import to_onnx
+        from knapper.export.qdq import caveats, to_onnx
 
-        write_file(output, to_onnx(program).SerializeToString())
+        graph = to_onnx(program)
+        write_file(output, graph.SerializeToString())
+        warnings = caveats(program, graph)
         if as_json:
-            print_json({"file": str(output)})
+            print_json({"file": str(output), "warnings": warnings})
         else:
             print(f"Wrote {output}")
+        print_notices(warnings)
         return
 
     from knapper.export.rknn import export_rknn
@@ -82,9 +85,9 @@ def export(
     with progress_bars() as progress:
         audit = export_rknn(data, output, options, progress)
     if as_json:
-        print_json({"file": str(output), **audit_facts(audit, output), "warnings": audit.findings})
+        print_json({**audit_facts(audit, output), "warnings": audit.findings})
     else:
-        print(f"Wrote {output}")
+        print(f"Wrote {main_file(audit, output)}")
         print_audit(audit, output)
     print_notices(audit.findings)
 
@@ -110,11 +113,20 @@ def compile_options(
     return CompileOptions(config) if time_limit is None else CompileOptions(config, time_limit)
 
 
+def main_file(audit: Audit, output: Path) -> Path:
+    """The one that holds the whole model."""
+    from knapper.export.rknn.sidecar import sidecar_of
+
+    return output if [each.file for each in audit.files] == [str(output)] else sidecar_of(output)
+
+
 def audit_facts(audit: Audit, output: Path) -> dict[str, Any]:
     from knapper.export.rknn.sidecar import sidecar_of
 
     return {
+        "file": str(main_file(audit, output)),
         "knap_file": str(sidecar_of(output)),
+        "segments": list(map(asdict, audit.files)),
         "audit": {
             "toolkit_version": audit.toolkit_version,
             "layers": list(map(asdict, audit.rows)),
@@ -126,10 +138,8 @@ def audit_facts(audit: Audit, output: Path) -> dict[str, Any]:
 
 
 def print_audit(audit: Audit, output: Path) -> None:
-    from knapper.export.rknn.sidecar import sidecar_of
+    from knapper.export.rknn.files import instructions
 
     print(printable(audit.summary))
-    print(
-        f"{sidecar_of(output)} holds the same model for Knapper, to simulate or to run on the "
-        "board."
-    )
+    for line in instructions(audit.files, output):
+        print(printable(line))

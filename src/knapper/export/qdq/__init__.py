@@ -4,22 +4,39 @@ It is spelled so that Rockchip's compiler keeps our quantization; docs/export.md
 """
 
 import json
-from collections.abc import Callable
+from contextlib import suppress
 
+import numpy as np
 import onnx
+import onnx.version_converter
+import onnx_ir as ir
 
-from knapper.export.qdq.spellings import spell
+from knapper.errors import ModelError, shape_text
+from knapper.export.qdq.model import OPSET, host_models, opset_of, write_model
 from knapper.export.qdq.writer import Writer
-from knapper.inputs import InputSpec
+from knapper.export.samples import normalized, sample_for
+from knapper.graph import domains
+from knapper.graph.reference import FloatSession
 from knapper.layers import Program
+from knapper.layers.host import Custom
 
-OPSET = 19  # the newest that the vendor reads
-_IR_VERSION = 9
+__all__ = ["OPSET", "caveats", "to_onnx", "write_model"]
+
+_ONNX_FAILURES = (
+    RuntimeError,
+    ValueError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    onnx.version_converter.ConvertError,
+)
 
 
 def to_onnx(program: Program) -> onnx.ModelProto:
     """The graph takes normalized values, as the source did; mean and std are in its metadata."""
     model = write_model(Writer(program, quantized=True))
+    _settle_ranks(model, program)
+    if opset_of(model) > OPSET:
+        model = _at_vendors_opset(program, model) or model
     specs = [port.spec for port in program.inputs]
     metadata = {
         key: json.dumps([getattr(spec, key) for spec in specs])
@@ -29,22 +46,59 @@ def to_onnx(program: Program) -> onnx.ModelProto:
     return model
 
 
-def _as_in_the_source(spec: InputSpec, writer: Writer) -> str:
-    return writer.declare_input(spec.name, spec.shape)
+def caveats(program: Program, model: onnx.ModelProto) -> list[str]:
+    """What the user should know about `to_onnx(program)`."""
+    found = []
+    if opset_of(model) > OPSET:
+        found.append(
+            f"The graph is at opset {opset_of(model)}, since its host layers could not be brought "
+            f"to {OPSET}. Rockchip's toolkit won't read it; --format rknn is not affected."
+        )
+    if custom := sorted({each.op_type for each in program.layers if isinstance(each, Custom)}):
+        found.append(
+            f"Whatever runs the graph must supply the custom operators {', '.join(custom)}, in "
+            f"the domain {domains.CUSTOM}."
+        )
+    if program.variants:
+        shapes = ", ".join(shape_text(port.spec.shape) for port in program.inputs)
+        found.append(
+            f"The graph takes only the first of the model's {1 + len(program.variants)} sets of "
+            f"input shapes, {shapes}. For another, convert with that one first."
+        )
+    return found
 
 
-def write_model(
-    writer: Writer, enter: Callable[[InputSpec, Writer], str] = _as_in_the_source
-) -> onnx.ModelProto:
-    """`enter` declares an input, and returns its normalized values in the source's layout."""
-    for port in writer.program.inputs:
-        writer.finish(port.tensor, enter(port.spec, writer))
-    for layer in writer.program.layers:
-        writer.begin(layer)
-        writer.finish(layer.output, spell(layer, writer))
-    return onnx.helper.make_model(
-        writer.graph(),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="knapper",
-    )
+def _settle_ranks(model: onnx.ModelProto, program: Program) -> None:
+    """The shape (-1,) stands for an unknown rank too, so ONNX's inference has to decide."""
+    doubtful = [i for i, port in enumerate(program.outputs) if port.tensor.shape == (-1,)]
+    if not doubtful:
+        return
+    for index in doubtful:
+        model.graph.output[index].type.tensor_type.ClearField("shape")
+    inferred = onnx.shape_inference.infer_shapes(model).graph.output
+    for index in doubtful:
+        known = inferred[index].type.tensor_type
+        for _ in range(len(known.shape.dim) if known.HasField("shape") else 1):
+            model.graph.output[index].type.tensor_type.shape.dim.add()
+        model.graph.output[index].type.tensor_type.shape.SetInParent()
+
+
+def _at_vendors_opset(program: Program, newer: onnx.ModelProto) -> onnx.ModelProto | None:
+    """ONNX's converter can change a node's meaning, so its result must give the same outputs."""
+    with suppress(ModelError, *_ONNX_FAILURES):
+        hosts = {
+            layer: onnx.version_converter.convert_version(model, OPSET)
+            for layer, model in host_models(program).items()
+        }
+        older = write_model(Writer(program, quantized=True), hosts=hosts)
+        for ours, settled in zip(older.graph.output, newer.graph.output, strict=True):
+            ours.CopyFrom(settled)
+        onnx.checker.check_model(older, full_check=True)
+        arrays = list(map(normalized, program.inputs, sample_for(program)))
+        before, after = (FloatSession(ir.from_proto(each)).run(arrays) for each in (newer, older))
+        if all(
+            a.shape == b.shape and np.allclose(a, b, equal_nan=True)
+            for a, b in zip(before, after, strict=True)
+        ):
+            return older
+    return None

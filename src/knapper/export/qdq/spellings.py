@@ -151,6 +151,11 @@ def _pool(layer: Pool, writer: Writer) -> str:
 @_operation.register
 def _resize(layer: Resize, writer: Writer) -> str:
     x, shape = layer.inputs[0], layer.output.shape
+    coordinates, rounding = layer.coordinates, layer.rounding
+    if layer.mode == "nearest" and _repeats_pixels(layer):
+        coordinates, rounding = "asymmetric", "floor"
+    elif coordinates == "tf_half_pixel_for_nn":  # which opset 13 dropped
+        return _resize_by_tables(layer, writer)
     factors = np.array([1, 1, *layer.factors], np.float32)
     by_factors = np.array_equal(np.floor(factors * np.array(x.shape, np.float32)), shape)
     return writer.node(
@@ -159,11 +164,33 @@ def _resize(layer: Resize, writer: Writer) -> str:
         "",
         *((factors,) if by_factors else ("", shape)),
         mode=layer.mode,
-        coordinate_transformation_mode=layer.coordinates,
-        nearest_mode=layer.rounding,
+        coordinate_transformation_mode=coordinates,
+        nearest_mode=rounding,
         cubic_coeff_a=layer.cubic_a,
         exclude_outside=int(layer.exclude_outside),
     )
+
+
+def _repeats_pixels(layer: Resize) -> bool:
+    return all(
+        factor.is_integer() and np.array_equal(sources, np.arange(len(sources)) // factor)
+        for factor, sources in zip(
+            layer.factors, (layer.row_sources, layer.col_sources), strict=True
+        )
+    )
+
+
+def _resize_by_tables(layer: Resize, writer: Writer) -> str:
+    value = writer.read(layer.inputs[0])
+    tables = (layer.row_sources, layer.row_weights), (layer.col_sources, layer.col_weights)
+    for axis, (sources, weights) in enumerate(tables, 2):
+        taps = len(sources) // layer.output.shape[axis]
+        terms = [writer.node("Gather", value, sources[i::taps], axis=axis) for i in range(taps)]
+        shares = np.array(weights, np.float32).reshape(-1, *[1] * (3 - axis))
+        value = terms[0] if taps == 1 else writer.node("Mul", terms[0], shares[::taps])
+        for i in range(1, taps):
+            value = writer.node("Add", value, writer.node("Mul", terms[i], shares[i::taps]))
+    return value
 
 
 @_operation.register(Reshape)
@@ -174,7 +201,7 @@ def _to_shape(layer: Layer, writer: Writer) -> str:
 
 @_operation.register
 def _transpose(layer: Transpose, writer: Writer) -> str:
-    return writer.node("Transpose", writer.read(layer.inputs[0]), perm=layer.perm)
+    return writer.node("Transpose", writer.read(layer.inputs[0]), perm=layer.perm or None)
 
 
 @_operation.register

@@ -1,6 +1,6 @@
 """Collects nodes, and puts the quantization pairs around each layer's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,9 @@ class Writer:
         self._stem = ""
         self._inputs: list[onnx.ValueInfoProto] = []
 
-    def declare_input(self, name: str, shape: Sequence[int]) -> str:
+    def declare_input(self, name: str, shape: Sequence[int], dtype: str = "float32") -> str:
         self._stem = name
-        self._inputs.append(_described(name, shape))
+        self._inputs.append(_described(name, shape, dtype))
         return name
 
     def begin(self, layer: Layer) -> None:
@@ -39,11 +39,27 @@ class Writer:
     def node(self, op_type: str, *inputs: Operand, **attributes: Any) -> str:
         """A number becomes a float32 constant and a sequence an int64 one. Returns the output."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        name = self._fresh(f"{self._stem}/{op_type}")
+        name = self.fresh(f"{self._stem}/{op_type}")
         self._nodes.append(helper.make_node(op_type, names, [name], name, **attributes))
         if self._layer:
             self.layer_of[name] = self._layer
         return name
+
+    def adopt(
+        self, nodes: Iterable[onnx.NodeProto], constants: Iterable[onnx.TensorProto] = ()
+    ) -> None:
+        """Their names must have come from `fresh`."""
+        self._nodes += nodes
+        self._initializers += constants
+
+    @property
+    def node_count(self) -> int:
+        return len(self._nodes)
+
+    def take_nodes(self, start: int) -> list[onnx.NodeProto]:
+        """Removes the last ones, for a subgraph."""
+        taken, self._nodes = self._nodes[start:], self._nodes[:start]
+        return taken
 
     def read(self, tensor: Tensor) -> str:
         """Each use gets its own DequantizeLinear: a shared one can crash the vendor's compiler."""
@@ -83,7 +99,7 @@ class Writer:
 
     def finish(self, tensor: Tensor, value: str) -> None:
         self.values[tensor] = value
-        if self.quantized and tensor.dtype == "int8":
+        if self.quantized and tensor.is_quantized:
             self._codes[tensor] = self.node(
                 "QuantizeLinear", value, *_grid(tensor.scale, tensor.zero_point)
             )
@@ -94,9 +110,14 @@ class Writer:
             if port.name in named:  # an input that is an output, or an output listed twice
                 continue
             value = self.read(port.tensor)
-            self._rename(self.node("Identity", value) if value in named else value, port.name)
+            if value in named or port.tensor.on_host:  # renaming doesn't reach into subgraphs
+                value = self.node("Identity", value)
+            self._rename(value, port.name)
             named.add(port.name)
-        outputs = [_described(port.name, port.tensor.shape) for port in self.program.outputs]
+        outputs = [
+            _described(p.name, p.tensor.shape, p.tensor.dtype if p.tensor.on_host else "float32")
+            for p in self.program.outputs
+        ]
         return helper.make_graph(self._nodes, "knapper", self._inputs, outputs, self._initializers)
 
     def _rename(self, old: str, new: str) -> None:
@@ -111,11 +132,11 @@ class Writer:
     def _constant(self, value: np.ndarray | float | Sequence[int]) -> str:
         if not isinstance(value, np.ndarray):
             value = np.array(value, np.int64 if isinstance(value, Sequence) else np.float32)
-        name = self._fresh(f"{self._stem}/constant")
+        name = self.fresh(f"{self._stem}/constant")
         self._initializers.append(numpy_helper.from_array(value, name))
         return name
 
-    def _fresh(self, stem: str) -> str:
+    def fresh(self, stem: str) -> str:
         name, count = stem, 0
         while name in self._names:
             count += 1
@@ -131,5 +152,6 @@ def _grid(
     return scale.astype(np.float32).squeeze(), zero_point.astype(dtype).squeeze()
 
 
-def _described(name: str, shape: Sequence[int]) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+def _described(name: str, shape: Sequence[int], dtype: str) -> onnx.ValueInfoProto:
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    return helper.make_tensor_value_info(name, element, [None if n < 0 else n for n in shape])

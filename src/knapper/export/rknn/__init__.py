@@ -8,23 +8,23 @@ import numpy as np
 import onnx_ir as ir
 
 from knapper import modelfile
-from knapper.data.dataset import Sample, smooth_noise, synthetic_sample
+from knapper.data.dataset import Sample
 from knapper.errors import VendorError
 from knapper.export.qdq import write_model
 from knapper.export.qdq.writer import Writer
 from knapper.export.rknn import routes
 from knapper.export.rknn.audit import Audit
 from knapper.export.rknn.entrance import last_axis
-from knapper.export.rknn.pieces import piece_of
-from knapper.export.rknn.sidecar import sidecar_of
+from knapper.export.rknn.files import check_files, describe_files, write_files
+from knapper.export.rknn.pieces import Run, has_segments, is_one_segment, piece_of, runs_of
 from knapper.export.rknn.table import toolkit_version
-from knapper.files import check_writable, write_file
+from knapper.export.rknn.tracing import Trace, simulate
+from knapper.export.samples import normalized, sample_for
 from knapper.graph.reference import FloatSession
 from knapper.layers import Program
 from knapper.layers.program import CompiledSegment
 from knapper.options import CompileOptions
 from knapper.progress import Progress
-from knapper.runtime.engine import Engine
 from knapper.vendor.chips import check_served
 from knapper.vendor.environment import require_python
 from knapper.vendor.process import Toolkit, ToolkitFailure
@@ -54,12 +54,11 @@ def export_rknn(
     progress: Progress = _SILENT,
     sample: Sample | None = None,
 ) -> Audit:
-    """Writes the .rknn, and beside it a .knap that carries it."""
-    for each in (path, sidecar_of(path)):
-        check_writable(each)
+    """Writes a .rknn for each segment, and beside them a .knap that carries them."""
+    check_files(modelfile.decode(data), path)
     program, audit = compile_program(data, options, progress, sample)
-    write_file(sidecar_of(path), modelfile.encode(program))
-    write_file(path, program.compiled[0].data)
+    audit.notes += write_files(program, path)
+    audit.files = describe_files(program, path)
     return audit
 
 
@@ -82,56 +81,76 @@ def compile_with(
     progress: Progress = _SILENT,
     sample: Sample | None = None,
 ) -> Audit:
-    """Fills `program.compiled`. Afterwards the toolkit's simulator still holds the model."""
-    program.compiled = []
-    sample = sample or _sample_for(program)
-    audit = Audit()
-    piece = piece_of(program, 0, len(program.layers))
-    if not piece.layers:
-        raise VendorError("The model computes nothing, so there is nothing to compile.")
-    unused = [port.spec.name for port in program.inputs if port not in piece.inputs]
-    unmade = [port.name for port in program.outputs if port not in piece.outputs]
-    if unused or unmade:
-        audit.notes.append(
-            f"The .rknn leaves out what no layer touches: {', '.join(unused + unmade)}."
+    """Fills `compiled`, in variants too. The toolkit's simulator is left with the last segment."""
+    if not has_segments(program):
+        raise VendorError(
+            "No layer of the model computes on the NPU, so there is nothing to compile. Convert "
+            "it to a .knap, which runs on the board's CPU as it is."
         )
-    raw = dict(zip((port.tensor for port in program.inputs), sample, strict=True))
-    inputs = [raw[port.tensor] for port in piece.inputs]
+    audit = Audit()
+    if is_one_segment(program):
+        audit.notes += _left_out(program)
+    for variant in (program, *program.variants):
+        runs = runs_of(variant)
+        trace = Trace(
+            variant, runs, (sample if variant is program else None) or sample_for(variant)
+        )
+        if trace.failure:
+            audit.notes.append(
+                f"Some segments are checked on made-up values, as the sample stops early: "
+                f"{trace.failure}"
+            )
+        variant.compiled = [
+            _compile_run(toolkit, variant, run, trace.inputs.get(run), options, audit, progress)
+            for run in runs
+            if run.compiled
+        ]
+    return audit
 
-    progress.stage("Compiling with Rockchip's toolkit")
-    built = _build(toolkit, piece, options, inputs, audit, progress)
+
+def _left_out(program: Program) -> list[str]:
+    piece = piece_of(program, 0, len(program.layers))
+    names = [port.spec.name for port in program.inputs if port not in piece.inputs]
+    names += [port.name for port in program.outputs if port not in piece.outputs]
+    return [f"The .rknn leaves out what no layer touches: {', '.join(names)}."] if names else []
+
+
+def _compile_run(
+    toolkit: Toolkit,
+    program: Program,
+    run: Run,
+    sample: Sample | None,
+    options: CompileOptions,
+    audit: Audit,
+    progress: Progress,
+) -> CompiledSegment:
+    piece = piece_of(program, run.first, run.end)
+    sample = sample or sample_for(piece)
+    part = f" (layers {run.first} to {run.end - 1})" * (len(piece.layers) < len(program.layers))
+
+    progress.stage(f"Compiling with Rockchip's toolkit{part}")
+    built = _build(toolkit, piece, options, sample, audit, progress)
     audit.toolkit_version = toolkit_version(built.log)
     audit.read_log(built)
 
-    progress.stage("Comparing the two simulators")
-    ours = Engine(modelfile.encode(program), "the model").run(sample)
-    results = dict(zip((port.name for port in program.outputs), ours, strict=True))
+    progress.stage(f"Comparing the two simulators{part}")
     try:
-        theirs = routes.simulate(toolkit, piece, [inputs])[0]
+        theirs = routes.simulate(toolkit, piece, [sample])[0]
     except ToolkitFailure as failure:
         audit.notes.append(
-            f"The vendor's simulator can't run its build, which is thus unchecked: {failure}"
+            f"The vendor's simulator can't run its build{part}, which is thus unchecked: {failure}"
         )
     else:
-        audit.compare(
-            piece,
-            _run_in_float(piece, inputs),
-            [results[port.name] for port in piece.outputs],
-            theirs,
-        )
-
-    program.compiled.append(
-        CompiledSegment(
-            first_layer=0,
-            layer_count=len(piece.layers),
-            inputs=[port.tensor for port in piece.inputs],
-            input_axes=[last_axis(port.spec) for port in piece.inputs],
-            outputs=[port.tensor for port in piece.outputs],
-            toolkit_version=audit.toolkit_version,
-            data=built.data,
-        )
+        audit.compare(piece, _run_in_float(piece, sample), simulate(piece, sample), theirs)
+    return CompiledSegment(
+        first_layer=run.first,
+        layer_count=len(piece.layers),
+        inputs=[port.tensor for port in piece.inputs],
+        input_axes=[last_axis(port.spec) for port in piece.inputs],
+        outputs=[port.tensor for port in piece.outputs],
+        toolkit_version=audit.toolkit_version,
+        data=built.data,
     )
-    return audit
 
 
 def _build(
@@ -180,24 +199,7 @@ def _first_failing_layer(toolkit: Toolkit, piece: Program, options: CompileOptio
     return bisect.bisect_left(range(len(piece.layers) - 1), True, key=fails_up_to)
 
 
-def _sample_for(program: Program) -> Sample:
-    """A .knap holds no data. An int8 input's grid says which values it expects."""
-    sample, generator = (
-        synthetic_sample([port.spec for port in program.inputs]),
-        np.random.default_rng(0),
-    )
-    for index, port in enumerate(program.inputs):
-        if port.tensor.scale is not None and port.tensor.zero_point is not None:
-            codes = np.rint(smooth_noise(port.spec, generator) * 255) - 128
-            mean, std = port.spec.mean_and_std
-            raw = (codes - port.tensor.zero_point.item()) * port.tensor.scale.item() * std + mean
-            sample[index] = raw.astype(np.float32).reshape(port.spec.shape)
-    return sample
-
-
 def _run_in_float(piece: Program, sample: Sequence[np.ndarray]) -> list[np.ndarray]:
     """With the stored weights, but no rounding of activations."""
     session = FloatSession(ir.from_proto(write_model(Writer(piece, quantized=False))))
-    return session.run(
-        [port.spec.normalize(raw) for port, raw in zip(piece.inputs, sample, strict=True)]
-    )
+    return session.run(list(map(normalized, piece.inputs, sample)))

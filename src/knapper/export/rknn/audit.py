@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from knapper.accuracy import relative_error
+from knapper.export.rknn.files import SegmentFile
 from knapper.export.rknn.routes import Built
 from knapper.export.rknn.table import Row, read_table
 from knapper.layers import Layer, Program
@@ -54,6 +55,7 @@ class Audit:
     error_lines: list[str] = field(default_factory=list)
     agreements: list[Agreement] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    files: list[SegmentFile] = field(default_factory=list)  # once they are written
 
     @property
     def summary(self) -> str:
@@ -101,7 +103,11 @@ class Audit:
                 "The vendor's compiler printed no table of layers, so they are not audited."
             )
         self.rows += rows
-        self.error_lines += [line for line in error_lines(built.log) if _NOISE not in line]
+        self.error_lines += [
+            line
+            for line in error_lines(built.log)
+            if _NOISE not in line and line not in self.error_lines
+        ]
         found = (
             change
             for row in rows

@@ -8,13 +8,14 @@ import numpy as np
 
 from knapper.export.qdq.writer import Writer
 from knapper.inputs import InputSpec
+from knapper.layers import Input
 
 _MOST_CHANNELS = 4
 
 
 def declared_shape(spec: InputSpec) -> tuple[int, ...]:
     if spec.picture_shape is None:
-        return spec.shape
+        return spec.shape or (1,)
     height, width, channels = spec.picture_shape
     return (1, channels, height, width)
 
@@ -44,7 +45,8 @@ def vendor_normalization(specs: list[InputSpec]) -> dict[str, list[list[float]]]
     return {"mean_values": means[:needed], "std_values": stds[:needed]} if needed else {}
 
 
-def enter(spec: InputSpec, writer: Writer) -> str:
+def enter(port: Input, writer: Writer) -> str:
+    spec = port.spec
     shape = declared_shape(spec)
     value = writer.declare_input(spec.name, shape)
     if spec.picture_shape and spec.channel_axis == len(spec.shape) - 1:
