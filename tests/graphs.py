@@ -96,6 +96,15 @@ class Graph:
     def convert(self, dtype, target="rk3588", **options):
         """An int8 build is calibrated on the graph's own inputs. The options are BuildOptions'."""
         dataset = [tuple(self.arrays)] if dtype == "int8" else None
+        # Without a dataset, a softmax of an input would go to the host and test no kernel.
+        pinned = {
+            node.name: "npu"
+            for node in self.nodes
+            if node.op_type.endswith("Softmax")
+            and node.input[0] in self.feeds
+            and node.output[0] in self.outputs
+        }
+        options = {"op_target": pinned, **options}
         building = BuildOptions(target, dataset, **{"effort": "fast", **options})
         with tempfile.TemporaryDirectory() as folder:
             return pipeline.convert(self.save(Path(folder, "m.onnx")), ImportOptions(), building)

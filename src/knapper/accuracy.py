@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from knapper.data.dataset import Dataset, Sample, synthetic_sample
-from knapper.graph.reference import FloatSession
+from knapper.errors import ModelError, shape_text
+from knapper.graph.reference import FloatSession, RunFailure
 from knapper.importers import SourceModel
+from knapper.inputs import InputSpec
 from knapper.layers import Output, Program
 from knapper.layers.heads import Head
 from knapper.layers.host import Host
@@ -18,13 +20,14 @@ SAMPLE_COUNT = 8
 FLOAT16_TOLERANCE = 0.02
 INT8_TOLERANCE = 0.15
 _FAINT = 1e-5  # scores this small come from a picture of nothing, and underflow float16
+_PARAMETER_SIZE = 8
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _SELECTING = frozenset({"NonMaxSuppression", "TopK", "NonZero", "Compress", "Unique"})
 
 
 @dataclass
 class Reference:
-    samples: list[Sample]
+    samples: list[Sample]  # none, if the model takes no made-up input
     outputs: list[list[np.ndarray]]
     synthetic: bool
     random: bool  # the model draws random numbers, so no two runs agree
@@ -57,6 +60,11 @@ class Comparison:
 
     def doubts(self) -> list[str]:
         """One warning for each output that is, wholly or in part, too far from float."""
+        if not self.sample_count:
+            return [
+                "The result was not compared with the original, which can't run on a synthetic "
+                "input. Give a dataset, or fix the inputs that are parameters with --constant."
+            ]
         tolerance = INT8_TOLERANCE if self.quantized else FLOAT16_TOLERANCE
         worst: dict[str, Deviation] = {}
         for deviation in sorted(self.deviations, key=lambda each: each.relative_error):
@@ -85,6 +93,11 @@ def normalized(source: SourceModel, sample: Sample) -> list[np.ndarray]:
     return [spec.normalize(raw) for spec, raw in zip(source.inputs, sample, strict=True)]
 
 
+def _may_be_a_parameter(spec: InputSpec) -> bool:
+    """Such as a shape, an axis or a scale, for which no valid value can be made up."""
+    return spec.dtype != "float32" or math.prod(spec.shape) <= _PARAMETER_SIZE
+
+
 def run_original(source: SourceModel, dataset: Dataset | None) -> Reference:
     if dataset is None:
         samples = [synthetic_sample(source.inputs)]
@@ -92,7 +105,16 @@ def run_original(source: SourceModel, dataset: Dataset | None) -> Reference:
         picks = np.linspace(0, len(dataset) - 1, min(SAMPLE_COUNT, len(dataset)))
         samples = [dataset[int(index)] for index in picks]
     session = FloatSession(source.model)
-    outputs = [session.run(normalized(source, sample)) for sample in samples]
+    try:
+        outputs = [session.run(normalized(source, sample)) for sample in samples]
+    except ModelError as failure:
+        made_up = dataset is None and any(map(_may_be_a_parameter, source.inputs))
+        if not (made_up and isinstance(failure, RunFailure)):
+            shapes = ", ".join(f"'{spec.name}' {shape_text(spec.shape)}" for spec in source.inputs)
+            raise ModelError(
+                f"{str(failure).rstrip('.')}. Check the input shape: {shapes}."
+            ) from None
+        samples, outputs = [], []
     random = any(
         node.op_type.startswith(_RANDOM) or (node.op_type == "Dropout" and len(node.inputs) > 2)
         for node in source.model.graph.all_nodes()
@@ -108,7 +130,7 @@ def compare(model: Model, program: Program, reference: Reference) -> Comparison:
         if isinstance(layer, Host)
     )
     deviations = []
-    for index, port in enumerate(program.outputs):
+    for index, port in enumerate(program.outputs if results else ()):
         pairs = [(a[index], b[index]) for a, b in zip(reference.outputs, results, strict=True)]
         if port.tensor.on_host:
             deviations.append(Deviation(port.name, None, _host_error(pairs, selects)))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from knapper import accuracy, modelfile
 from knapper.data.dataset import Sample, open_dataset
+from knapper.graph.operators import check_operators
 from knapper.importers import SourceModel, import_model
 from knapper.layers import Program
 from knapper.lower import lower
@@ -28,7 +29,7 @@ class Conversion:
     program: Program
     comparison: accuracy.Comparison
     notices: list[str]
-    sample: Sample  # one that the comparison used
+    sample: Sample | None  # one that the comparison used
 
     def log_notices(self) -> None:
         for notice in self.notices:
@@ -46,6 +47,7 @@ def convert(
 def build(source: SourceModel, options: BuildOptions, progress: Progress = SILENT) -> Conversion:
     """A program for each set of input shapes, all in one file."""
     check_target_types(find_target(options.target), options)
+    check_operators(source.model)
     built = [
         _build_program(each, options, progress, crop=each is not source)
         for each in (source, *source.variants)
@@ -59,7 +61,11 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
     notices = [notice for each in built for notice in each[2]]
     notices += [doubt for comparison in comparisons for doubt in comparison.doubts()]
     return Conversion(
-        model, program, comparisons[0], list(dict.fromkeys(notices)), reference.samples[0]
+        model,
+        program,
+        comparisons[0],
+        list(dict.fromkeys(notices)),
+        next(iter(reference.samples), None),
     )
 
 
@@ -76,9 +82,8 @@ def _build_program(
     reference = accuracy.run_original(source, dataset)
     rewritten, notices = rewrite_safely(source, reference, target, options)
     graph = rewritten.model
-    program = lower(
-        graph, partition(graph, *requests, rewritten.lowerable).runs, source.inputs, target.name
-    )
+    parts = partition(graph, *requests, rewritten.lowerable, inputs_known=dataset is not None)
+    program = lower(graph, parts.runs, source.inputs, target.name)
     notices += quantize(program, graph, dataset, target, options, progress)
 
     progress.stage("Planning")

@@ -10,6 +10,7 @@ from knapper.errors import ModelError, OptionError
 from knapper.graph.reference import FloatSession
 from knapper.importers import SourceModel
 from knapper.options import BuildOptions
+from knapper.partition.requests import requested_layers
 from knapper.rewrite import Rewritten, rewrite, unchanged
 from knapper.rewrite.families import ALL_RULES
 from knapper.targets import Target
@@ -28,12 +29,13 @@ def rewrite_safely(
     source: SourceModel, reference: Reference, target: Target, options: BuildOptions
 ) -> tuple[Rewritten, list[str]]:
     """Returns notices too."""
+    pinned, _ = requested_layers(source.model, options.op_target)
     judge = _Judge(source, reference)
 
     def attempt(disabled: list[str]) -> _Attempt:
         rewritten = None
         try:
-            rewritten = rewrite(source.model, target, options.optimization_level, disabled)
+            rewritten = rewrite(source.model, target, options.optimization_level, disabled, pinned)
             return _Attempt(rewritten, judge.fault_of(rewritten))
         except (OptionError, MemoryError):
             raise
@@ -72,10 +74,12 @@ def rewrite_safely(
 class _Judge:
     def __init__(self, source: SourceModel, reference: Reference) -> None:
         self._source, self._reference = source, reference
-        self._feeds, self._expected = normalized(source, reference.samples[0]), reference.outputs[0]
+        self._feeds = normalized(source, reference.samples[0]) if reference.samples else None
         self._noise: list[float] | None = None
 
     def fault_of(self, rewritten: Rewritten) -> str | None:
+        if self._feeds is None:
+            return None
         found = FloatSession(rewritten.model).run(self._feeds)
         if self._reference.random:
             return None
@@ -89,7 +93,7 @@ class _Judge:
     def _errors(self, found: list[np.ndarray]) -> list[float]:
         return [
             relative_error(a, b) if np.shape(a) == np.shape(b) else 1.0
-            for a, b in zip(self._expected, found, strict=True)
+            for a, b in zip(self._reference.outputs[0], found, strict=True)
         ]
 
     def _own_noise(self) -> list[float]:
@@ -101,7 +105,7 @@ class _Judge:
                     (x * generator.normal(1, _NUDGE, x.shape)).astype(x.dtype)
                     if x.dtype.kind == "f"
                     else x
-                    for x in self._feeds
+                    for x in self._feeds or ()
                 ]
                 for _ in range(3)
             ]

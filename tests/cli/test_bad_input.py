@@ -92,7 +92,7 @@ def assert_refused(cli, command, cause):
         ("good.onnx --input 1x16x24x3", "1x16x24x3"),
         ("good.onnx --input 1x3x0x24", "below 1"),
         ("good.onnx --input imag=1x3x8x8", "Did you mean 'image'"),
-        ("good.onnx --input features=1x9x4x4", "'head' (Gemm) can't take its inputs (1x9"),
+        ("good.onnx --input features=1x9x4x4", "'features' 1x9x4x4"),
         ("good.onnx --input features --bgr", "BGR"),
         ("good.onnx --output-tensor score", "Did you mean 'scores'"),
         ("good.onnx --output-tensor flat --output-tensor flat", "twice"),

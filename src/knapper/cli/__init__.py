@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from knapper.cli.check import check
 from knapper.cli.convert import convert
 from knapper.cli.export import export
 from knapper.cli.inspect import inspect
@@ -14,7 +15,7 @@ from knapper.cli.vendor import vendor
 from knapper.errors import KnapperError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, run, inspect, export, selftest):
+for command in (convert, check, run, inspect, export, selftest):
     app.command()(command)
 app.add_typer(vendor)
 

@@ -121,6 +121,7 @@ def _report(conversion: Conversion, audit: Audit | None, output: Path, as_json: 
     else:
         print(f"Wrote {output}")
         print_overview(facts)
+    if deviations and not as_json:
         print(f"\nSimulated error against float, on {conversion.comparison.basis}:")
         rows = [
             (
@@ -131,7 +132,7 @@ def _report(conversion: Conversion, audit: Audit | None, output: Path, as_json: 
             for each in deviations
         ]
         print_table(("Output", "Relative L2", "SQNR"), rows, right=[1, 2])
-        if audit:
-            print()
-            print_audit(audit, output)
+    if audit and not as_json:
+        print()
+        print_audit(audit, output)
     print_notices(notices)

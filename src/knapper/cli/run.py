@@ -7,6 +7,7 @@ import numpy as np
 import typer
 
 from knapper.api import load
+from knapper.cli.model_options import CustomOps, load_custom_ops
 from knapper.cli.output import JsonFlag, print_json, print_table, printable
 from knapper.errors import DataError, OptionError, OutputError, shape_text
 from knapper.files import check_writable, replacing, text_readings
@@ -32,11 +33,13 @@ def run(
     cores: Annotated[
         str | None, typer.Option(help="NPU cores, such as 2 or 0,1,2. Default: an idle one.")
     ] = None,
+    custom_ops: CustomOps = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate a converted model on this CPU, or run it on this board's NPU."""
     from knapper.data.dataset import read_entry
 
+    load_custom_ops(custom_ops)
     loaded = load(model, device=device, cores=None if cores is None else _core_numbers(cores))
     specs = loaded._engine.specs
     if not specs or len(inputs) % len(specs):

@@ -121,6 +121,12 @@ def _keep_everything(graph: onnx.GraphProto) -> None:
                 _keep_everything(attribute.g)
         if node.op_type == "NonZero":
             nodes += _all_indices(node, node.input[0], limit="")
+        elif node.op_type == "Compress":
+            shape, condition = (f"{node.output[0]}/{part}" for part in ("shape", "all"))
+            true = onnx.numpy_helper.from_array(np.ones(1, bool))
+            nodes.append(helper.make_node("Shape", [node.input[1]], [shape]))
+            nodes += [helper.make_node("ConstantOfShape", [shape], [condition], value=true), node]
+            node.input[1] = condition
         elif node.op_type == "NonMaxSuppression" and len(node.input) > 2 and node.input[2]:
             nodes += _all_indices(node, node.input[1], limit=node.input[2])
         else:

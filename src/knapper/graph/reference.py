@@ -26,14 +26,18 @@ def cause_of(failure: Exception) -> str:
     return " ".join(re.sub(r"/\S+\.(?:cc|h):\d+ [^(]*\(.*?\)(?: const)? ", "", text).split())
 
 
+class RunFailure(ModelError):
+    """ONNX Runtime accepts the model, but not these values."""
+
+
 @contextmanager
-def _reporting_failure() -> Iterator[None]:
+def _reporting_failure(error: type[ModelError] = ModelError) -> Iterator[None]:
     try:
         yield
     except MemoryError:
         raise
     except Exception as failure:  # its errors have no common base
-        raise ModelError(f"ONNX Runtime can't run the model: {cause_of(failure)}") from None
+        raise error(f"ONNX Runtime can't run the model: {cause_of(failure)}") from None
 
 
 def _session(proto: onnx.ModelProto, options: ort.SessionOptions) -> ort.InferenceSession:
@@ -69,6 +73,7 @@ class _Stage:
         feeds = {name_of(value): known[name_of(value)] for value in self._inputs}
         with _reporting_failure():
             self._session = self._session or self._open(feeds)
+        with _reporting_failure(RunFailure):
             return dict(zip(self._outputs, self._session.run(self._outputs, feeds), strict=True))
 
     def _open(self, feeds: dict[str, Any]) -> ort.InferenceSession:

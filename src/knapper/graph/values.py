@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+PINNED = "pinned"
+
 
 def name_of(value: ir.Value) -> str:
     return value.name or ""
@@ -61,7 +63,12 @@ def is_used(value: ir.Value) -> bool:
 def producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:
     """The standard operator of one of these types that computes the value."""
     node = None if value is None else value.producer()
-    return node if node is not None and not node.domain and node.op_type in op_types else None
+    return node if node is not None and node.op_type in op_types and is_open(node) else None
+
+
+def is_open(node: ir.Node) -> bool:
+    """Whether rules may change it: it is a standard operator that the user has not pinned."""
+    return not node.domain and not node.meta.get(PINNED)
 
 
 def private_producer(value: ir.Value | None, *op_types: str) -> ir.Node | None:

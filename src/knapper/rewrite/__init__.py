@@ -1,6 +1,6 @@
 """Simplifies a float graph, by exact rules, until each node that can be is one device layer."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -10,6 +10,7 @@ from knapper.graph.editing import Editor
 from knapper.graph.folding import fold_constants
 from knapper.graph.opset import WORKING_OPSET, at_working_opset
 from knapper.graph.serialize import from_skeleton, skeleton
+from knapper.graph.values import PINNED
 from knapper.rewrite.batching import measure_dynamic_products, run_in_chunks
 from knapper.rewrite.engine import Firing, apply_rules
 from knapper.rewrite.families import enabled_rules
@@ -24,9 +25,13 @@ class Rewritten:
 
 
 def rewrite(
-    original: ir.Model, target: Target, level: int = 3, disabled: Sequence[str] = ()
+    original: ir.Model,
+    target: Target,
+    level: int = 3,
+    disabled: Sequence[str] = (),
+    pinned: Container[str] = (),
 ) -> Rewritten:
-    """The original is left as it is."""
+    """The original is left as it is, and so are the layers named in `pinned`."""
     enabled = enabled_rules(level, list(disabled))
     model = at_working_opset(original)
     editor = Editor(model)
@@ -36,6 +41,8 @@ def rewrite(
     if model.opset_imports[""] < WORKING_OPSET:
         return Rewritten(model, [], lowerable=False)
     products = measure_dynamic_products(model)
+    for node in model.graph:
+        node.meta[PINNED] = node.name in pinned
     if level >= 2:
         run_in_chunks(editor, products)
     return Rewritten(model, apply_rules(editor, target, enabled))

@@ -110,7 +110,7 @@ def _apply(editor: Editor, target: Target, enabled: Container[Rule]) -> list[Fir
     budget = _FIRINGS_PER_NODE * (len(pending) + 10_000)
     while pending:
         node = pending.popleft()
-        if node.graph is None or node.domain or not _is_plain(node):
+        if node.graph is None or not values.is_open(node) or not _is_plain(node):
             continue
         for candidate in RULES.get(node.op_type, ()):
             if candidate not in enabled:

@@ -1,0 +1,196 @@
+"""What a conversion will do about each layer that needs attention, found without converting."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from knapper.graph import domains, values
+from knapper.graph.dynamic import multiply_adds
+from knapper.graph.operators import UNKNOWN_REMEDY, unknown_nodes
+from knapper.importers import SourceModel
+from knapper.lower.node import device_layers
+from knapper.options import BuildOptions
+from knapper.partition import BY_REQUEST, TOO_LIGHT, partition
+from knapper.partition.requests import requested_layers
+from knapper.plan.placement import refusals
+from knapper.rewrite import rewrite
+from knapper.rewrite.engine import Firing, Rule
+from knapper.targets import Target, find_target
+
+_NOTHING = "Nothing."
+_IN_ONNX_RUNTIME = "Runs it on the CPU, in ONNX Runtime."
+_MOVE_IT = "If it is pre- or post-processing, cut it off with --input or --output-tensor."
+
+
+@dataclass(frozen=True)
+class Finding:
+    layer: str
+    op: str
+    limit: str
+    found: str
+    outcome: str  # rewritten, float16, chunked, host or unsupported
+    action: str
+    remedy: str
+
+
+@dataclass
+class Report:
+    target: str
+    findings: list[Finding]
+    macs: int = 0
+    npu_macs: int = 0
+    npu_segments: int = 0
+
+    @property
+    def npu_share(self) -> float:
+        return self.npu_macs / self.macs if self.macs else float(self.npu_segments > 0)
+
+    @property
+    def convertible(self) -> bool:
+        return all(finding.outcome != "unsupported" for finding in self.findings)
+
+
+def summary_of(rule: Rule) -> str:
+    return " ".join((rule.__doc__ or "").strip().split("\n\n")[0].split())
+
+
+def check(source: SourceModel, options: BuildOptions) -> Report:
+    target = find_target(options.target)
+    unknown = [
+        Finding(
+            node.name or values.name_of(node.outputs[0]),
+            node.op_type,
+            "an operator of ONNX or ONNX Runtime",
+            f"{node.domain}.{node.op_type}".lstrip("."),
+            "unsupported",
+            "Refuses the model.",
+            UNKNOWN_REMEDY,
+        )
+        for node in unknown_nodes(source.model)
+    ]
+    to_cpu, to_npu = requested_layers(source.model, options.op_target)
+    rewritten = rewrite(
+        source.model, target, options.optimization_level, options.disabled_rules, to_cpu
+    )
+    parts = partition(rewritten.model, to_cpu, to_npu, rewritten.lowerable)
+    report = Report(
+        target.name,
+        unknown + [each for firing in rewritten.firings for each in _of_rewrite(firing)],
+    )
+    refused = {(finding.layer, finding.op) for finding in unknown}
+    rows = chunk = 1
+    for run in parts.runs:
+        report.npu_segments += not run.on_host
+        for node in run.nodes:
+            findings = list(
+                _of_host(node, parts.reasons[node]) if run.on_host else _of_device(node, target)
+            )
+            report.findings += [each for each in findings if (each.layer, each.op) not in refused]
+            if domains.is_split(node):
+                rows, chunk = (
+                    values.attribute(node, "largest_batch"),
+                    values.shape_of(node.outputs[0])[0],
+                )
+            elif domains.is_join(node):
+                rows = chunk = 1
+            macs = multiply_adds(node) * rows // chunk
+            report.macs += macs
+            if not run.on_host and all(each.outcome != "host" for each in findings):
+                report.npu_macs += macs
+    report.findings = list(dict.fromkeys(report.findings))
+    return report
+
+
+def _of_rewrite(firing: Firing) -> Iterator[Finding]:
+    action = f"Rewrites it exactly, by the rule {firing.rule.__name__}: {summary_of(firing.rule)}"
+    for reason in firing.reasons:
+        yield Finding(
+            firing.layer,
+            firing.op_type,
+            f"{reason.subject}: {reason.allowed}",
+            str(reason.found),
+            "rewritten",
+            action,
+            _NOTHING,
+        )
+
+
+def _of_host(node: ir.Node, reason: str) -> Iterator[Finding]:
+    name, op = node.name or "", node.op_type
+    if domains.is_split(node):
+        size, largest = values.shape_of(node.outputs[0])[0], values.attribute(node, "largest_batch")
+        action = f"Runs the layers that follow on the NPU, {size} rows at a time."
+        yield Finding(
+            name,
+            op,
+            "batch: fixed",
+            f"dynamic, up to {largest}",
+            "chunked",
+            action,
+            "Fewer candidates, such as proposals, take less time.",
+        )
+    elif node.domain == domains.CUSTOM:
+        yield Finding(
+            name,
+            op,
+            "an operator of the NPU",
+            "a custom operator",
+            "host",
+            "Calls your Python code.",
+            "Register it wherever the model runs.",
+        )
+    elif reason == TOO_LIGHT:
+        yield Finding(
+            name,
+            op,
+            "few crossings between NPU and CPU",
+            reason,
+            "host",
+            _IN_ONNX_RUNTIME,
+            "To keep it on the NPU, name it in op_target.",
+        )
+    elif reason == BY_REQUEST:
+        yield Finding(
+            name, op, "none", reason, "host", _IN_ONNX_RUNTIME, "Leave it out of op_target."
+        )
+    elif not domains.is_join(node):
+        yield Finding(
+            name,
+            op,
+            "an operator of the NPU, on float tensors of fixed shapes",
+            reason,
+            "host",
+            _IN_ONNX_RUNTIME,
+            _MOVE_IT,
+        )
+
+
+def _of_device(node: ir.Node, target: Target) -> Iterator[Finding]:
+    for layer in device_layers(node, {}):
+        broken = refusals(layer, target)
+        for reason in broken:
+            remedy = (
+                _MOVE_IT
+                if reason.subject in ("operator", "function")
+                else f"Change its {reason.subject} in the source model."
+            )
+            yield Finding(
+                layer.name,
+                node.op_type,
+                f"{reason.subject}: {reason.allowed}",
+                str(reason.found),
+                "host",
+                "Runs it on the CPU.",
+                remedy,
+            )
+        if not broken and layer.op in target.limits.value.float16_only:
+            yield Finding(
+                layer.name,
+                node.op_type,
+                "type: only float16",
+                layer.op,
+                "float16",
+                "Keeps it in float16 in an int8 build.",
+                _NOTHING,
+            )
