@@ -126,6 +126,7 @@ FORMS = {
     ),
     "stride_three": ("transposed_as_convolution", lambda g, x: upward(g, x, stride=3)),
     "dilated_upward": ("transposed_as_convolution", lambda g, x: upward(g, x, dilations=[3, 3])),
+    "stride_nine": ("transposed_as_convolution", lambda g, x: upward(g, x, 2, 9, stride=9)),
     "narrow_groups": ("ungroup_transposed", lambda g, x: upward(g, x, 4, group=2)),
     "wide_groups": ("ungroup_transposed", wide_groups),
     "channel_sum": ("reduce_by_windows", lambda g, x: g.ReduceSum(x, [1])),
@@ -143,7 +144,7 @@ FORMS = {
         lambda g, x: resize(g, average(g, x, 6, strides=[6, 6]), 16),
     ),
     "channel_shuffle": ("transpose_in_four_axes", channel_shuffle),
-    "pixel_shuffle": ("transpose_in_four_axes", lambda g, x: g.DepthToSpace(x, blocksize=2)),
+    "pixel_shuffle": ("shuffle_as_convolution", lambda g, x: g.DepthToSpace(x, blocksize=2)),
     "yolo_head": ("elementwise_in_four_axes", yolo_head),
     "softmax_5d": ("one_axis_of_four", lambda g, x: g.Softmax(volume(g, x), axis=2)),
     "gather_5d": ("slice_in_four_axes", lambda g, x: g.Gather(volume(g, x), np.array(1), axis=1)),
@@ -183,7 +184,7 @@ def built(build, wrapped=False):
 
 
 def test_every_rule_has_a_form():
-    assert {name for name, _ in FORMS.values()} | {"shuffle_as_convolution"} == RULES
+    assert {name for name, _ in FORMS.values()} == RULES
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -223,7 +224,7 @@ def test_transposed_stride_depends_on_the_chip():
 
 @pytest.mark.parametrize(
     "build",
-    [channel_shuffle, FORMS["pixel_shuffle"][1], lambda g, x: g.SpaceToDepth(x, blocksize=2)],
+    [channel_shuffle, lambda g, x: g.SpaceToDepth(x, blocksize=2)],
 )
 def test_shuffle_is_a_convolution_where_transposes_are_missing(build):
     assert "shuffle_as_convolution" in fired(built(build), "rk3566")

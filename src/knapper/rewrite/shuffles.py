@@ -1,4 +1,4 @@
-"""Shuffles as convolutions with weights of 0 and 1, for the chips that can hardly transpose."""
+"""Shuffles as convolutions with weights of 0 and 1, where a Transpose would leave the NPU."""
 
 import numpy as np
 import onnx_ir as ir
@@ -13,19 +13,26 @@ _MOST_CHANNELS = 1024  # the weights grow with their square
 
 @rule("Reshape")
 def shuffle_as_convolution(node: ir.Node, make: Maker) -> ir.Value | None:
-    """A channel or pixel shuffle -> a Conv or ConvTranspose, if the chip lacks the Transpose."""
+    """A pixel shuffle -> a ConvTranspose; on a chip with few transposes, others -> a Conv."""
     limits, result = make.limits, shape_of(node.outputs[0])
     transpose = producer(operand(node, 0), "Transpose")
-    if limits.transposes is None or transpose is None or len(result) != 4:
+    if transpose is None or len(result) != 4:
         return None
-    if len(order := tuple(permutation(transpose))) == 4:
+    if (rank := len(shape_of(transpose.outputs[0]))) == 4:
+        return None
+    if limits.transposes is None and rank < limits.largest_rank:
         return None
     found = traced(node.outputs[0], lambda s: is_finer(s, result) or is_finer(result, s))
     if found is None or max(result[1], shape_of(found[0])[1]) > _MOST_CHANNELS:
         return None
     (x, indices), shape = found, shape_of(found[0])
-    make.because("permutation", order, f"only {limits.transposes}")
+    if limits.transposes is None:
+        make.because("number of axes", rank, f"up to {limits.largest_rank}")
+    else:
+        make.because("permutation", tuple(permutation(transpose)), f"only {limits.transposes}")
     if is_finer(shape, result):
+        if limits.transposes is None:
+            return None
         blocks = as_blocks(indices, shape)
         if blocks is None or max(blocks.height, blocks.width) > limits.conv.stride:
             return None

@@ -17,7 +17,7 @@ _WIDE_GROUP = 16  # channels that are worth a layer of their own
 
 @rule("ConvTranspose", late=True)
 def transposed_as_convolution(node: ir.Node, make: Maker) -> ir.Value | None:
-    """A ConvTranspose with a window that the chip lacks -> Conv, then a pixel shuffle."""
+    """A ConvTranspose with a window that the chip lacks -> another and a Gather, or a Conv."""
     conv = Convolution.of(node) or Convolution.of(node, spatial_axes=3)
     if conv is None:
         return None
@@ -30,11 +30,53 @@ def transposed_as_convolution(node: ir.Node, make: Maker) -> ir.Value | None:
     )
     if not make.reasons:
         return None
+    if len(windows) == 2 and (y := _at_longer_stride(make, conv)):
+        return y
     by_group = conv.weights.reshape(conv.groups, -1, *conv.weights.shape[1:]).swapaxes(1, 2)
     conv = replace(conv, weights=by_group.reshape(-1, *by_group.shape[2:]))
     if limits.transposes is None and len(windows) == 2 and max(strides) > 1:
         return _by_phases(make, conv)
     return _on_spaced_input(make, conv)
+
+
+def _at_longer_stride(make: Maker, conv: Convolution) -> ir.Value | None:
+    """Rounds each stride up to a legal one, and drops the rows and columns that this adds."""
+    limits, weights = make.limits, spread(conv.weights, [w.dilation for w in conv.windows])
+    strides, kept, extra = [], [], []
+    for axis, window in enumerate(conv.windows, 2):
+        stride = min((s for s in limits.conv_transpose_strides if s >= window.stride), default=0)
+        if not stride or (stride > window.stride and "gather" in limits.missing_layers):
+            return None
+        places = np.arange(max(window.span, window.before + window.count))
+        places = places // window.stride * stride + places % window.stride
+        kernel, last = (
+            int(places[window.span - 1]) + 1,
+            int(places[window.before + window.count - 1]),
+        )
+        gaps = np.flatnonzero(np.diff(places[: window.span]) > 1) + 1
+        weights = np.insert(weights, np.repeat(gaps, stride - window.stride), 0, axis)
+        strides.append(stride)
+        kept.append(places[window.before :][: window.count])
+        extra.append(max(last + 1 - (shape_of(conv.x)[axis] - 1) * stride - kernel, 0))
+        if kernel > limits.conv_transpose.kernel or extra[-1] >= stride:
+            return None
+    y = make(
+        "ConvTranspose",
+        conv.x,
+        weights,
+        conv.bias,
+        group=conv.groups,
+        strides=strides,
+        output_padding=extra,
+    )
+    for axis, at in enumerate(kept, 2):
+        unbroken = at[-1] - at[0] < len(at)
+        y = (
+            cut(make, y, axis, int(at[0]), len(at))
+            if unbroken
+            else make("Gather", y, at, axis=axis)
+        )
+    return y
 
 
 def _by_phases(make: Maker, conv: Convolution) -> ir.Value:
