@@ -46,6 +46,7 @@ class Program:
     layers: list[Layer]
     arena_size: int = 0
     compiled: list[CompiledSegment] = field(default_factory=list)
+    variants: list["Program"] = field(default_factory=list)  # for further sets of input shapes
 
     def tensors(self) -> list[Tensor]:
         found = [port.tensor for port in self.inputs]
