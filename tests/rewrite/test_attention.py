@@ -145,3 +145,11 @@ def test_query_that_sees_no_key_gives_zeros(hidden):
     q, k, v, mask = (g.input(1, 1, 2, 2) for _ in range(4))
     g.feeds[mask][0, 0, 0] = hidden
     assert "Attention" not in operators(g.returning(g.Attention(q, k, v, mask)))
+    g.check("float16")
+
+
+@pytest.mark.parametrize(("merged", "reshapes"), [([6, 4, 5], 0), ([3, 8, 5], 2)])
+def test_keys_transposed_through_three_axes(merged, reshapes):
+    g = Graph()
+    swapped = g.Transpose(g.Reshape(g.input(2, 3, 4, 5), merged), perm=[0, 2, 1])
+    assert operators(g.returning(g.Reshape(swapped, [2, 3, 5, 4]))).count("Reshape") == reshapes

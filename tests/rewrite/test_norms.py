@@ -93,3 +93,20 @@ def test_scale_along_another_axis_stays_outside():
     g = Graph()
     g.returning(g.Mul(g.LayerNormalization(g.input(4, 4), g.random(4)), g.random(4, 1)))
     assert operators(g) == [LAYER, "Mul"]
+
+
+def test_standardization():
+    g = Graph()
+    x = g.input(*SHAPE)
+    assert computing(g.returning(g.MeanVarianceNormalization(x))) == [LAYER]
+    assert on_npu(g)
+
+
+def test_epsilon_added_to_the_deviation_keeps_a_constant_row_at_zero():
+    g = Graph()
+    x = g.input(4, 4)
+    g.feeds[x][0] = 1
+    centred = g.Sub(x, g.ReduceMean(x, [1]))
+    g.returning(g.Div(centred, g.Add(g.Sqrt(g.ReduceMean(g.Pow(centred, 2.0), [1])), 1e-9)))
+    assert computing(g) == [LAYER]
+    assert on_npu(g)

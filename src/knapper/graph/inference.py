@@ -11,8 +11,10 @@ from knapper.graph.reference import evaluate
 
 _SHAPE_DATA_SIZE = 256  # larger constants never decide a shape
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
-# Operators of ONNX Runtime's own, whose first output is like their first input.
+# ONNX infers nothing for these, whose first output is like their first input.
 _LIKE_THEIR_INPUT = {
+    ("", "GroupNormalization"),
+    ("", "MeanVarianceNormalization"),
     ("", "SimplifiedLayerNormalization"),
     *(
         ("com.microsoft", op_type)

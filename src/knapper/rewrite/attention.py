@@ -105,6 +105,20 @@ def quick_gelu_as_silu(node: ir.Node, make: Maker) -> ir.Value | None:
     return None
 
 
+@rule("Reshape")
+def transpose_keys_in_place(node: ir.Node, make: Maker) -> ir.Value | None:
+    """Heads merged into the batch, transposed and parted again -> one Transpose."""
+    swap = private_producer(operand(node, 0), "Transpose")
+    merge = producer(operand(swap, 0), *RESHAPES) if swap else None
+    if swap is None or merge is None or permutation(swap) != [0, 2, 1]:
+        return None
+    x, shape = operand(merge, 0), shape_of(node.outputs[0])
+    if len(shape) != 4 or static_shape(x) != (*shape[:2], shape[3], shape[2]):
+        return None
+    same_matrices = shape_of(swap.outputs[0])[1:] == shape[2:]
+    return make("Transpose", x, perm=[0, 1, 3, 2]) if same_matrices else None
+
+
 def _window(node: ir.Node) -> tuple[int, int, int] | None:
     """The axis, start and length of a Slice that takes one run along one axis."""
     whole, part = shape_of(operand(node, 0)), shape_of(node.outputs[0])

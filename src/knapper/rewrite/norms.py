@@ -25,8 +25,8 @@ from knapper.rewrite.engine import Maker, rule
 
 # ONNX Runtime's name for an RMS norm, which ONNX itself has only from opset 23.
 _RMS_NORM = "SimplifiedLayerNormalization"
-# A floor this far below float16's smallest number acts only on zeros, just as an epsilon does.
-_NEGLIGIBLE_LENGTH = 1e-10
+# A floor or addend that float16 rounds to zero only keeps 0 / 0 away, just as an epsilon does.
+_NEGLIGIBLE_LENGTH = 2e-8
 
 Axes = tuple[int, ...]
 
@@ -154,13 +154,13 @@ def _spread_of(x: ir.Value, axes: Axes, factor: float, offset: float) -> _Spread
 
 
 def _floor(node: ir.Node) -> tuple[ir.Value, float | None]:
-    """x and c, if the node is max(x, c)."""
+    """x and c, if the node is max(x, c) or x + c."""
     if node.op_type == "Relu":
         return operand(node, 0), 0
     x, limit = operand(node, 0), optional_operand(node, 1)
     if optional_operand(node, 2) is not None or limit is None:
         return x, None
-    if node.op_type == "Max" and constant(x) is not None:
+    if node.op_type in ("Max", "Add") and constant(x) is not None:
         x, limit = limit, x
     return x, scalar(limit) if x.shape == node.outputs[0].shape else None
 
@@ -179,7 +179,7 @@ def _power(value: ir.Value, exponent: float) -> ir.Value | None:
 
 def _spread(value: ir.Value) -> _Spread | None:
     value, least = _unexpanded(value), 0.0
-    if floor := _static_producer(value, "Clip", "Max"):
+    if floor := _static_producer(value, "Clip", "Max", "Add"):
         value, limit = _floor(floor)
         if limit is None or not 0 <= limit <= _NEGLIGIBLE_LENGTH:
             return None
@@ -269,6 +269,17 @@ def fuse_keras_norm(node: ir.Node, make: Maker) -> ir.Value | None:
             ):
                 return make("Add", make("Mul", y, weight) if weight else y, operand(shift, 0))
     return None
+
+
+@rule("MeanVarianceNormalization")
+def standardization_as_norm(node: ir.Node, make: Maker) -> ir.Value | None:
+    """MeanVarianceNormalization -> a layer norm."""
+    x, least = operand(node, 0), attribute(node, "epsilon", 1e-9)
+    shape = shape_of(x)
+    axes = tuple(sorted({axis % len(shape) for axis in attribute(node, "axes", (0, 2, 3))}))
+    if not axes or 0 in shape or least > _NEGLIGIBLE_LENGTH:
+        return None
+    return _normalized(make, _Spread(x, axes, offset=least**2, centred=True))
 
 
 @rule("Add", "Sub", "Mul", "Div")

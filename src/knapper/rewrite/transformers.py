@@ -78,10 +78,12 @@ def _masked(
     """Also gives 0 for the rows that have every key hidden, whose result is zero, and else 1."""
     lowest = float(np.finfo(np.float32).min)
     if mask.dtype == ir.DataType.BOOL:
-        mask = make("Where", mask, 0.0, -np.inf)
+        mask = make("Where", mask, 0.0, lowest)
     visible = make("Greater", make("Add", mask, bias), lowest)
-    alive = make("ReduceMax", make("Cast", visible, to=int(ir.DataType.FLOAT)), [-1])
-    return make("Add", scores, make("Mul", make("Max", mask, lowest), alive)), alive
+    # In integers, so that the mask's arithmetic stays together on the host.
+    alive = make("ReduceMax", make("Cast", visible, to=int(ir.DataType.INT32)), [-1])
+    harmless = make("Where", make("Cast", alive, to=int(ir.DataType.BOOL)), mask, 0.0)
+    return make("Add", scores, harmless), make("Cast", alive, to=int(ir.DataType.FLOAT))
 
 
 @rule("RotaryEmbedding")
