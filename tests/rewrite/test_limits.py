@@ -126,7 +126,7 @@ FORMS = {
     ),
     "stride_three": ("transposed_as_convolution", lambda g, x: upward(g, x, stride=3)),
     "dilated_upward": ("transposed_as_convolution", lambda g, x: upward(g, x, dilations=[3, 3])),
-    "stride_nine": ("transposed_as_convolution", lambda g, x: upward(g, x, 2, 9, stride=9)),
+    "stride_nine": ("transposed_as_convolution", lambda g, x: upward(g, x, 8, 9, stride=9)),
     "narrow_groups": ("ungroup_transposed", lambda g, x: upward(g, x, 4, group=2)),
     "wide_groups": ("ungroup_transposed", wide_groups),
     "channel_sum": ("reduce_by_windows", lambda g, x: g.ReduceSum(x, [1])),
@@ -229,6 +229,10 @@ def test_transposed_stride_depends_on_the_chip():
 def test_shuffle_is_a_convolution_where_transposes_are_missing(build):
     assert "shuffle_as_convolution" in fired(built(build), "rk3566")
     assert "shuffle_as_convolution" not in fired(built(build), "rk3588")
+
+
+def test_resize_stays_where_its_products_would_need_transposes():
+    assert not fired(built(FORMS["cubic"][1]), "rk3566", on_npu=False)
 
 
 def test_batch_norm_is_folded_before_a_kernel_is_split():

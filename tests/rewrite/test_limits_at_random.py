@@ -172,10 +172,9 @@ EVERY_CHIP = {
         pad,
         reduction,
         running_sum,
-        resize,
     )
 }
-KINDS = EVERY_CHIP | {"transpose": transpose, "many_axes": many_axes}
+KINDS = EVERY_CHIP | {"resize": resize, "transpose": transpose, "many_axes": many_axes}
 
 
 @pytest.mark.parametrize("seed", range(24))

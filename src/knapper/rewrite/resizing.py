@@ -83,7 +83,9 @@ def _along(make: Maker, x: ir.Value, axis: int, matrix: np.ndarray) -> ir.Value 
             return y
         if "gather" not in make.limits.missing_layers:
             return make("Gather", x, sources, axis=axis)
-    return multiplied(make, x, axis, matrix) if size <= LONGEST_MATRIX_AXIS else None
+    # Without transposes, a product along an axis costs more CPU layers than the Resize itself.
+    cheap = size <= LONGEST_MATRIX_AXIS and make.limits.transposes is None
+    return multiplied(make, x, axis, matrix) if cheap else None
 
 
 def _repeated(make: Maker, x: ir.Value, axis: int, times: int) -> ir.Value | None:

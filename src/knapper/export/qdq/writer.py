@@ -16,6 +16,7 @@ class Writer:
     def __init__(self, program: Program, quantized: bool) -> None:
         """Without `quantized` the graph is a float one whose weights lie on our grid."""
         self.program, self.quantized = program, quantized
+        self.consumers = program.consumers()
         self.layer_of: dict[str, Layer] = {}  # by the name of a node or of a value
         self.values: dict[Tensor, str] = {}  # each tensor's real values, before any rounding
         self._codes: dict[Tensor, str] = {}
@@ -133,7 +134,11 @@ class Writer:
         if not isinstance(value, np.ndarray):
             value = np.array(value, np.int64 if isinstance(value, Sequence) else np.float32)
         name = self.fresh(f"{self._stem}/constant")
-        self._initializers.append(numpy_helper.from_array(value, name))
+        if value.dtype == np.int64:  # as raw bytes, a Pad's amounts before a Conv crash the vendor
+            tensor = helper.make_tensor(name, onnx.TensorProto.INT64, value.shape, value.ravel())
+        else:
+            tensor = numpy_helper.from_array(value, name)
+        self._initializers.append(tensor)
         return name
 
     def fresh(self, stem: str) -> str:
