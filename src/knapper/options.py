@@ -68,6 +68,7 @@ class BuildOptions:
     # "cpu" or "npu", by the name of a layer, of its output or of its operator
     op_target: Mapping[str, str] = field(default_factory=dict)
     split_outputs: bool = False  # a joined head's parts become separate outputs
+    calibrate: bool = True  # otherwise the dataset only shows where float16 would overflow
 
     def __post_init__(self) -> None:
         for name, choices in (("effort", EFFORTS), ("io", IO_TYPES)):
@@ -75,7 +76,7 @@ class BuildOptions:
                 raise OptionError(
                     f"{name} is {getattr(self, name)!r}. Use one of: {', '.join(choices)}."
                 )
-        if self.io == "int8" and self.dataset is None:
+        if self.io == "int8" and (self.dataset is None or not self.calibrate):
             raise OptionError("int8 inputs and outputs need calibration. Give a dataset.")
         if self.optimization_level not in OPTIMIZATION_LEVELS:
             raise OptionError(

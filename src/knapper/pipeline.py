@@ -6,16 +6,16 @@ from pathlib import Path
 
 from knapper import accuracy, modelfile
 from knapper.data.dataset import Sample, open_dataset
+from knapper.fitting import fit
+from knapper.fitting.qdq import is_prequantized
 from knapper.graph.operators import check_operators
 from knapper.importers import SourceModel, import_model
 from knapper.layers import Program
-from knapper.lower import lower
 from knapper.options import BuildOptions, ImportOptions
-from knapper.partition import partition
 from knapper.partition.requests import requested_layers
 from knapper.plan import plan
 from knapper.progress import Progress
-from knapper.quantize import check_target_types, quantize
+from knapper.quantize import check_target_types
 from knapper.runtime.model import Model
 from knapper.safe_rewrite import rewrite_safely
 from knapper.targets import find_target
@@ -46,7 +46,7 @@ def convert(
 
 def build(source: SourceModel, options: BuildOptions, progress: Progress = SILENT) -> Conversion:
     """A program for each set of input shapes, all in one file."""
-    check_target_types(find_target(options.target), options)
+    check_target_types(find_target(options.target), options, is_prequantized(source.model))
     check_operators(source.model)
     built = [
         _build_program(each, options, progress, crop=each is not source)
@@ -81,10 +81,9 @@ def _build_program(
     progress.stage("Rewriting")
     reference = accuracy.run_original(source, dataset)
     rewritten, notices = rewrite_safely(source, reference, target, options)
-    graph = rewritten.model
-    parts = partition(graph, *requests, rewritten.lowerable, inputs_known=dataset is not None)
-    program = lower(graph, parts.runs, source.inputs, target.name)
-    notices += quantize(program, graph, dataset, target, options, progress)
+    fitted = fit(source, rewritten, requests, dataset, reference.samples, target, options, progress)
+    program, notices = fitted.program, notices + fitted.notices
+    reference.outputs = [[piece.of(each) for piece in fitted.pieces] for each in reference.outputs]
 
     progress.stage("Planning")
     plan(program, target)

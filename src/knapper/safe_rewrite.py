@@ -7,6 +7,7 @@ import numpy as np
 
 from knapper.accuracy import Reference, normalized, relative_error
 from knapper.errors import ModelError, OptionError
+from knapper.fitting.qdq import is_prequantized
 from knapper.graph.reference import FloatSession
 from knapper.importers import SourceModel
 from knapper.options import BuildOptions
@@ -16,6 +17,7 @@ from knapper.rewrite.families import ALL_RULES
 from knapper.targets import Target
 
 _TOLERANCE = 2e-3  # exact rules only reorder float32 sums
+_QUANTIZED_TOLERANCE = 0.05  # which can tip a rounding, and so the ones after it
 _NUDGE = 1e-6
 
 
@@ -75,6 +77,7 @@ class _Judge:
     def __init__(self, source: SourceModel, reference: Reference) -> None:
         self._source, self._reference = source, reference
         self._feeds = normalized(source, reference.samples[0]) if reference.samples else None
+        self._tolerance = _QUANTIZED_TOLERANCE if is_prequantized(source.model) else _TOLERANCE
         self._noise: list[float] | None = None
 
     def fault_of(self, rewritten: Rewritten) -> str | None:
@@ -86,7 +89,7 @@ class _Judge:
         for index, (value, error) in enumerate(
             zip(rewritten.model.graph.outputs, self._errors(found), strict=True)
         ):
-            if error > _TOLERANCE and error > min(10 * self._own_noise()[index], 10):
+            if error > self._tolerance and error > min(10 * self._own_noise()[index], 10):
                 return f"differs from the original by {min(error, 99):.1%} in '{value.name}'"
         return None
 

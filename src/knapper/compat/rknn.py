@@ -23,7 +23,7 @@ from knapper.compat.settings import (
     read_settings,
     refuse_unhandled,
 )
-from knapper.errors import DeviceError, KnapperError, ModelError, OptionError
+from knapper.errors import DataError, DeviceError, KnapperError, ModelError, OptionError
 from knapper.files import PathLike
 from knapper.options import ImportOptions, InputRequest
 from knapper.runtime.model import Model
@@ -182,9 +182,17 @@ class RKNN:
             raise OptionError(
                 "Quantization needs a dataset. Give one, or pass do_quantization=False."
             )
-        options = replace(self._configured().building, dataset=dataset if do_quantization else None)
+        options = replace(
+            self._configured().building, dataset=dataset, calibrate=bool(do_quantization)
+        )
         source = with_batch(self._source, 1 if rknn_batch_size is None else rknn_batch_size)
-        conversion = pipeline.build(source, options, self._log)
+        try:
+            conversion = pipeline.build(source, options, self._log)
+        except DataError as failure:
+            if do_quantization or dataset is None:
+                raise
+            self._log.info(f"build: a float build needs no dataset, so it goes without: {failure}")
+            conversion = pipeline.build(source, replace(options, dataset=None), self._log)
         for each in conversion.comparison.deviations:
             self._log.info(
                 f"build: '{each.part or each.output}' is {each.relative_error:.2%} from float"

@@ -4,8 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from knapper.layers.arithmetic import Activate, Binary
 from knapper.layers.base import Layer, Tensor
-from knapper.layers.movement import Rearrangement
+from knapper.layers.movement import Rearrangement, Selection
+from knapper.layers.program import Program
+from knapper.layers.reduction import Softmax
 
 
 class Head:
@@ -37,3 +40,26 @@ class Head:
         for layer in self.layers:
             arrays[layer.output] = layer.arrange([arrays[tensor] for tensor in layer.inputs])
         return arrays[self.output]
+
+
+def holds_probabilities(tensor: Tensor, producers: Mapping[Tensor, Layer]) -> bool:
+    layer = producers.get(tensor)
+    while isinstance(layer, Selection):
+        layer = producers.get(layer.inputs[0])
+    if isinstance(layer, Softmax):
+        return not layer.log
+    return bool(layer and layer.activation and layer.activation.function == "sigmoid")
+
+
+def decoding_layers(program: Program) -> list[Layer]:
+    """In order, the light layers after the last heavy ones, where a detector decodes its boxes."""
+    consumers = program.consumers()
+    found: dict[Layer, None] = {}
+    for layer in reversed(program.layers):
+        if (
+            isinstance(layer, Rearrangement | Selection | Binary | Activate)
+            and not layer.output.on_host
+            and all(not isinstance(u, Layer) or u in found for u in consumers[layer.output])
+        ):
+            found[layer] = None
+    return list(found)[::-1]

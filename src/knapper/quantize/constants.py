@@ -6,27 +6,35 @@ from knapper.errors import ModelError
 from knapper.layers import Layer, Program, Tensor
 from knapper.layers.movement import Concat
 from knapper.layers.reduction import Norm
-from knapper.quantize.grid import grid_for, to_codes
+from knapper.quantize.given import Given
+from knapper.quantize.grid import Grid, grid_for, to_codes
 from knapper.quantize.statistics import Range
 
 _BIAS_LIMIT = 2**30  # leaves the other half of int32 to the products
 
 
-def store_constants(program: Program, per_channel: bool) -> list[str]:
+def check_weights(program: Program) -> None:
+    """Before anything is measured, since every value after such a layer would seem at fault."""
+    for layer in program.layers:
+        for tensor in layer.inputs[1:] if layer.has_weights else ():
+            _check_finite(tensor, layer)
+
+
+def store_constants(program: Program, given: Given, per_channel: bool) -> list[str]:
     """Returns notices about constants that don't fit."""
     overflowing = []
     for layer in program.layers:
         constants = [tensor for tensor in layer.inputs if tensor.data is not None]
-        for tensor in constants:
+        for tensor in () if layer.has_weights else constants:
             _check_finite(tensor, layer)
         if layer.has_weights and layer.dtype == "int8":
-            _store_int8_weights(layer, per_channel)
+            _store_int8_weights(layer, given.grid_of(layer.inputs[1], layer), per_channel)
             continue
         for tensor in constants:
             if layer.has_weights and tensor is layer.inputs[2]:
                 continue  # the bias stays with the float32 sums
             if layer.dtype == "int8" and not isinstance(layer, Norm):
-                _store_int8(tensor, layer)
+                _store_int8(tensor, layer, given.grid_of(tensor, layer))
             elif not _store_float16(tensor):
                 overflowing.append(layer.name)
     return [
@@ -40,8 +48,7 @@ def _check_finite(tensor: Tensor, layer: Layer) -> None:
     if np.isnan(tensor.values).any() if may_be_infinite else not np.isfinite(tensor.values).all():
         raise ModelError(
             f"The constant '{tensor.name}' of the layer '{layer.name}' works out to NaN or "
-            "infinite "
-            f"values, which {layer.dtype} can't use. Check the model's weights and batch norms."
+            "infinite values, which the NPU can't use. Check the model's weights and batch norms."
         )
 
 
@@ -57,16 +64,18 @@ def _store_float16(tensor: Tensor) -> bool:
     return bool(np.isinf(tensor.values).sum() == infinite)
 
 
-def _store_int8(tensor: Tensor, layer: Layer) -> None:
+def _store_int8(tensor: Tensor, layer: Layer, given: Grid | None) -> None:
     span = Range.of(tensor.values)
     tensor.scale, tensor.zero_point = grid_for(span.low, span.high)
+    if given:
+        tensor.scale, tensor.zero_point = given.scale, given.zero_point
     if isinstance(layer, Concat) or layer.shares_scale:
         tensor.scale, tensor.zero_point = layer.output.scale, layer.output.zero_point
     assert tensor.scale is not None and tensor.zero_point is not None
     _store(tensor, to_codes(tensor.values, tensor.scale, tensor.zero_point))
 
 
-def _store_int8_weights(layer: Layer, per_channel: bool) -> None:
+def _store_int8_weights(layer: Layer, given: Grid | None, per_channel: bool) -> None:
     x, weights, bias = layer.inputs
     assert x.scale is not None
     rows = weights.values.reshape(weights.shape[0] if per_channel else 1, -1)
@@ -76,6 +85,8 @@ def _store_int8_weights(layer: Layer, per_channel: bool) -> None:
     weights.scale, weights.zero_point = grid_for(
         rows.min(1, initial=0), rows.max(1, initial=0), least_scale
     )
+    if given and (np.abs(bias.values) / x.scale / given.scale < 2 * _BIAS_LIMIT - 2**24).all():
+        weights.scale, weights.zero_point = given.scale, given.zero_point
     _store(weights, to_codes(weights.values, weights.scale, weights.zero_point))
     _store(
         bias, np.rint(bias.values.astype(np.float64) / (x.scale * weights.scale)).astype(np.int32)

@@ -1,9 +1,35 @@
 """The int8 grid: real = (code - zero point) * scale."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 _SMALLEST_SCALE = 1e-12  # products and quotients of three scales stay normal in float32
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """One scale and zero point, or one per channel."""
+
+    scale: np.ndarray
+    zero_point: np.ndarray
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The real values of the first and last code."""
+        low, high = (np.array([-128, 127]) - self.zero_point[0]).astype(np.float32) * self.scale[0]
+        return float(low), float(high)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Grid)
+            and np.array_equal(self.scale, other.scale)
+            and np.array_equal(self.zero_point, other.zero_point)
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.scale.tobytes())
 
 
 def grid_for(

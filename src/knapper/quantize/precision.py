@@ -3,18 +3,17 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from knapper.errors import DataError
-from knapper.layers import Layer, Program, Tensor
-from knapper.layers.heads import Head
+from knapper.errors import DataError, OptionError
+from knapper.layers import Layer, Output, Program, Tensor
+from knapper.layers.arithmetic import Binary
+from knapper.layers.heads import Head, decoding_layers
 from knapper.layers.host import HostLayer, JoinBatch
-from knapper.layers.movement import Convert
+from knapper.layers.movement import Concat, Convert
 from knapper.options import BuildOptions
-from knapper.quantize.statistics import Ranges
+from knapper.quantize.given import Given
+from knapper.quantize.statistics import NARROWEST_SHARE, Ranges
 from knapper.targets import Target
 
-# A part that spans less of an output's range than this would lose over two bits to a shared scale.
-_NARROWEST_SHARE = 1 / 4
-_FLOAT16_MAX = 65504
 _HOST = "host"  # in place of a type
 
 
@@ -23,45 +22,123 @@ class Precision:
     """What is not listed is int8."""
 
     float16_layers: set[Layer] = field(default_factory=set)
-    float16_inputs: bool = False
+    float16_inputs: set[Tensor] = field(default_factory=set)
     float16_outputs: set[str] = field(default_factory=set)
     notices: list[str] = field(default_factory=list)
 
-    @classmethod
-    def all_float16(cls, program: Program) -> "Precision":
-        return cls(set(program.layers), True, {port.name for port in program.outputs})
-
 
 def choose_precision(
-    program: Program, ranges: Ranges, target: Target, options: BuildOptions
+    program: Program, ranges: Ranges, heads: list[Output], target: Target, options: BuildOptions
 ) -> Precision:
-    precision = Precision(float16_inputs=options.io == "float16")
-    may_promote = options.effort != "fast" and target.has_float16.value
-    if may_promote:
+    """`heads` are the outputs that may become float16 to keep their parts apart."""
+    precision = _as_asked(program, target, options)
+    _promote_unmeasured(program, ranges, target, precision)
+    if options.effort != "fast" and target.has_float16.value:
+        _promote_heads(program, ranges, heads, options, precision)
+    return precision
+
+
+def precision_as_given(
+    program: Program, ranges: Ranges, given: Given, target: Target, options: BuildOptions
+) -> Precision:
+    """Without calibration, a layer is int8 only if the source has a grid for all that it needs."""
+
+    def lacks_a_grid(layer: Layer) -> bool:
+        if isinstance(layer, HostLayer):
+            return any(not t.on_host and t not in ranges for t in layer.outputs)
+        return any(
+            tensor not in ranges if tensor.data is None else not given.grid_of(tensor, layer)
+            for tensor in (*layer.outputs, *layer.inputs[: 2 if layer.has_weights else None])
+            if tensor.data is None or layer.has_weights or isinstance(layer, Binary)
+        )
+
+    precision = _as_asked(program, target, options)
+    lacking = list(filter(lacks_a_grid, program.layers))
+    precision.float16_layers.update(lacking)
+    inputs = {p.tensor for p in program.inputs if not p.tensor.on_host and p.tensor not in ranges}
+    precision.float16_inputs |= inputs
+    precision.float16_outputs.update(p.name for p in program.outputs if p.tensor not in ranges)
+    names = [layer.name for layer in lacking] + [tensor.name for tensor in inputs]
+    if names and not target.has_float16.value:
+        raise OptionError(
+            f"The {target.name} has no float16, and the model has no 8-bit parameters for "
+            f"'{names[0]}'. Give a dataset, to build in int8."
+        )
+    if ranges and lacking:
+        precision.notices.append(
+            f"The model's own quantization is kept. It has no 8-bit parameters for {len(lacking)} "
+            f"of {len(program.layers)} layers, from '{names[0]}' on, so those are float16. With a "
+            "dataset they would be calibrated."
+        )
+    return precision
+
+
+def _as_asked(program: Program, target: Target, options: BuildOptions) -> Precision:
+    precision = Precision()
+    if options.effort != "fast" and target.has_float16.value:
         precision.float16_layers.update(
             layer for layer in program.layers if layer.op in target.limits.value.float16_only
         )
-    _promote_unmeasured(program, ranges, target, precision)
-    producers = program.producers()
-    for port in program.outputs:
-        if port.tensor.on_host:
-            continue
-        head = Head(port.tensor, producers)
-        whole = ranges[port.tensor]
-        widths = [ranges[part].width for part in head.parts if part in ranges]
-        wrecked = any(0 < width < whole.width * _NARROWEST_SHARE for width in widths)
-        fits = max(-whole.low, whole.high) <= _FLOAT16_MAX
-        if options.io == "float16" or (options.io == "auto" and may_promote and wrecked and fits):
+    if options.io == "float16":
+        producers = program.producers()
+        precision.float16_inputs.update(port.tensor for port in program.inputs)
+        for port in program.outputs:
             precision.float16_outputs.add(port.name)
-            precision.float16_layers.update(head.layers)
-            if options.io == "auto":
-                precision.notices.append(
-                    f"Output '{port.name}' is float16, not int8: it joins parts whose ranges are "
-                    f"{min(filter(None, widths)):.3g} and {max(widths):.3g} wide, and one scale "
-                    "would wreck "
-                    "the narrow one. A C program must not read it as int8_t; --io int8 forces int8."
-                )
+            precision.float16_layers.update(Head(port.tensor, producers).layers)
     return precision
+
+
+def _promote_heads(
+    program: Program,
+    ranges: Ranges,
+    heads: list[Output],
+    options: BuildOptions,
+    precision: Precision,
+) -> None:
+    """Parts are joined, and boxes decoded, in float16. The last heavy layers keep a scale each."""
+
+    def uneven_widths(whole: Tensor, parts: list[Tensor]) -> list[float]:
+        widths = [ranges[part].width for part in parts if part in ranges and ranges[part].width]
+        if whole not in ranges or ranges[whole].grid or not widths:
+            return []
+        return widths if min(widths) < ranges[whole].width * NARROWEST_SHARE else []
+
+    producers = program.producers()
+    joined: set[Tensor] = set()
+    for port in heads if options.io != "int8" else ():
+        head = Head(port.tensor, producers)
+        if port.tensor.on_host or not (widths := uneven_widths(port.tensor, head.parts)):
+            continue
+        joined.add(port.tensor)
+        precision.float16_outputs.add(port.name)
+        precision.float16_layers.update(head.layers)
+        if options.io == "auto":
+            precision.notices.append(
+                f"Output '{port.name}' is float16, not int8: it joins parts whose ranges are "
+                f"{min(widths):.3g} and {max(widths):.3g} wide, and one scale would wreck the "
+                "narrow one. A C program must not read it as int8_t; --io int8 forces int8, and "
+                "--split-outputs gives the parts as int8 outputs."
+            )
+
+    decoding = decoding_layers(program)
+    for layer in reversed(decoding):
+        if layer.output in joined:
+            joined.update(layer.inputs)
+    # A Concat that only ends an int8 output has nothing to gain.
+    final = {layer for port in program.outputs for layer in Head(port.tensor, producers).layers}
+    promoted: set[Tensor] = set()
+    for layer in decoding:
+        if (
+            (isinstance(layer, Binary) and layer.output in joined)
+            or (
+                isinstance(layer, Concat)
+                and layer not in final
+                and uneven_widths(layer.output, layer.inputs)
+            )
+            or not promoted.isdisjoint(layer.inputs)
+        ):
+            promoted.add(layer.output)
+            precision.float16_layers.add(layer)
 
 
 def _promote_unmeasured(
@@ -89,7 +166,7 @@ def apply_precision(program: Program, precision: Precision, ranges: Ranges) -> N
     """A layer's tensors all take its type. New tensors get an entry in `ranges`."""
     for entry in program.inputs:
         if not entry.tensor.on_host:
-            entry.tensor.dtype = "float16" if precision.float16_inputs else "int8"
+            entry.tensor.dtype = "float16" if entry.tensor in precision.float16_inputs else "int8"
     for layer in program.layers:
         for tensor in layer.outputs:
             if not tensor.on_host:

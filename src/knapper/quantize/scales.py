@@ -2,16 +2,15 @@
 
 from collections import defaultdict
 
-from knapper.layers import Layer, Output, Program, Tensor
-from knapper.layers.heads import Head
+from knapper.layers import Output, Program, Tensor
+from knapper.layers.heads import Head, holds_probabilities
 from knapper.layers.movement import Concat
-from knapper.layers.reduction import Softmax
 from knapper.quantize.grid import grid_for
 from knapper.quantize.statistics import Range, Ranges
 
 
 def assign_scales(program: Program, ranges: Ranges) -> None:
-    leader = _leaders(program)
+    leader = _leaders(program, ranges)
     wanted = dict(ranges)
     for tensor in filter(leader.__contains__, _output_probabilities(program)):
         wanted[tensor] |= Range(0, 1)  # calibration may never have seen a confident answer
@@ -19,13 +18,17 @@ def assign_scales(program: Program, ranges: Ranges) -> None:
     for tensor, first in leader.items():
         spans[first] |= wanted[tensor]
     for tensor, first in leader.items():
-        tensor.scale, tensor.zero_point = grid_for(spans[first].low, spans[first].high)
+        if given := ranges[first].grid:
+            tensor.scale, tensor.zero_point = given.scale, given.zero_point
+        else:
+            tensor.scale, tensor.zero_point = grid_for(spans[first].low, spans[first].high)
 
 
-def _leaders(program: Program) -> dict[Tensor, Tensor]:
+def _leaders(program: Program, ranges: Ranges) -> dict[Tensor, Tensor]:
     """For each int8 activation, one tensor that stands for all those on its grid."""
     leader = {port.tensor: port.tensor for port in program.inputs if port.tensor.is_quantized}
     fixed = set(leader)  # pixels keep their own grid
+    fixed.update(tensor for tensor, span in ranges.items() if span.grid)
     for layer in program.layers:
         if layer.outputs[0].is_quantized:
             source = layer.inputs[0]
@@ -50,10 +53,4 @@ def _leaders(program: Program) -> dict[Tensor, Tensor]:
 def _output_probabilities(program: Program) -> list[Tensor]:
     producers = program.producers()
     parts = [part for port in program.outputs for part in Head(port.tensor, producers).parts]
-    return [part for part in parts if part in producers and _gives_probabilities(producers[part])]
-
-
-def _gives_probabilities(layer: Layer) -> bool:
-    if isinstance(layer, Softmax):
-        return not layer.log
-    return layer.activation is not None and layer.activation.function == "sigmoid"
+    return [part for part in parts if holds_probabilities(part, producers)]

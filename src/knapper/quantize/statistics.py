@@ -1,17 +1,25 @@
 """What calibration measures. Memory doesn't grow with the number of samples."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
 from knapper.data.dataset import Dataset
-from knapper.errors import DataError
 from knapper.graph.reference import FloatSession
 from knapper.layers import Program, Tensor
+from knapper.layers.heads import decoding_layers
 from knapper.layers.host import HostLayer
+from knapper.layers.movement import Slice
 from knapper.progress import Progress
+from knapper.quantize.grid import Grid
+from knapper.quantize.logits import Logits, softmax_logits
+
+# A part that spans less of an output's range than this would lose over two bits to a shared scale.
+NARROWEST_SHARE = 1 / 4
+_MASKED = -1000  # a logit below this is there to be ignored
 
 
 @dataclass(frozen=True)
@@ -20,10 +28,18 @@ class Range:
 
     low: float = 0.0
     high: float = 0.0
+    grid: Grid | None = None  # if the source model prescribes one
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Range":
-        return cls(float(values.min(initial=0)), float(values.max(initial=0)))
+        low, high = float(values.min(initial=0)), float(values.max(initial=0))
+        return cls(low, high) if math.isfinite(high - low) else cls(-math.inf, math.inf)
+
+    @classmethod
+    def around(cls, spans: Sequence["Range"]) -> "Range":
+        """Keeps a grid that all share."""
+        grid = spans[0].grid if len({span.grid for span in spans}) == 1 else None
+        return cls(min(span.low for span in spans), max(span.high for span in spans), grid)
 
     @property
     def width(self) -> float:
@@ -37,7 +53,11 @@ Ranges = dict[Tensor, Range]
 
 
 def measure_ranges(
-    program: Program, graph: ir.Model, dataset: Dataset, progress: Progress
+    program: Program,
+    graph: ir.Model,
+    dataset: Dataset,
+    progress: Progress,
+    masks: Mapping[str, str],
 ) -> Ranges:
     """The least and greatest value of each tensor that a device layer touches, if it is reached."""
     watched = {
@@ -47,9 +67,12 @@ def measure_ranges(
         for tensor in layer.inputs + layer.outputs
         if tensor.data is None
     }
-    for layer in program.layers:
-        if layer.shares_scale:
-            del watched[layer.output.name]
+    # A slice of a head may be much narrower than the whole.
+    slices = {layer for layer in decoding_layers(program) if isinstance(layer, Slice)}
+    inheriting = [layer for layer in program.layers if layer.shares_scale and layer not in slices]
+    for layer in inheriting:
+        del watched[layer.output.name]
+    logits = softmax_logits(program)
     ranges: Ranges = {}
     for index, port in enumerate(program.inputs):
         if dataset.has_pictures(index):  # any pixel value may come, whatever these pictures hold
@@ -57,20 +80,41 @@ def measure_ranges(
             ranges[port.tensor] = Range.of(black) | Range.of(white)
 
     session = FloatSession(graph, list(watched))
-    for index, sample in enumerate(progress.track(dataset, "Calibrating", len(dataset))):
+    for sample in progress.track(dataset, "Calibrating", len(dataset)):
         feeds = [spec.normalize(raw) for spec, raw in zip(dataset.specs, sample, strict=True)]
         for name, values in session.watch(feeds):
-            seen = Range.of(values)
-            if not math.isfinite(seen.width):
-                raise DataError(
-                    f"The tensor '{name}' is NaN or infinite on {dataset.name_of(index)}, "
-                    "so it has no int8 range. Check the mean, std and dataset, or build in float16."
-                )
-            ranges[watched[name]] = ranges.get(watched[name], seen) | seen
+            tensor, seen = watched[name], Range.of(values)
+            ranges[tensor] = ranges.get(tensor, seen) | seen
+            if tensor in logits:
+                logits[tensor].see(values)
+    _fit_masked_logits(program, logits, masks, ranges)
 
-    for layer in program.layers:
-        if layer.shares_scale and (source := layer.inputs[0]).data is not None:
+    for layer in inheriting:
+        if (source := layer.inputs[0]).data is not None:
             ranges[layer.output] = Range.of(source.data)
-        elif layer.shares_scale and source in ranges:
+        elif source in ranges:
             ranges[layer.output] = ranges[source]
     return ranges
+
+
+def _fit_masked_logits(
+    program: Program, logits: Mapping[Tensor, Logits], masks: Mapping[str, str], ranges: Ranges
+) -> None:
+    """Masked logits saturate just low enough to vanish, whether or not the samples had any."""
+    producers = program.producers()
+    depths: Ranges = {}
+    for total, seen in logits.items():
+        if total not in ranges or not math.isfinite(ranges[total].width):
+            continue
+        if total.name not in masks and ranges[total].low > _MASKED:
+            continue
+        ranges[total] = Range(seen.floor, ranges[total].high)
+        terms = producers[total].inputs if total.name in masks else []
+        highest = max((ranges[term].high for term in terms if term in ranges), default=0)
+        for mask in (term for term in terms if term.name == masks[total.name]):
+            depths[mask] = depths.get(mask, Range()) | Range(seen.floor - highest, 0)
+    for mask, depth in depths.items():
+        if mask.data is None:
+            ranges[mask] = depth
+        else:
+            mask.data = np.maximum(mask.data, np.float32(depth.low))

@@ -1,0 +1,100 @@
+import numpy as np
+import onnx
+import pytest
+from onnxruntime import quantization as ortq
+
+from knapper import pipeline
+from knapper.errors import OptionError
+from knapper.options import BuildOptions, ImportOptions
+from tests.graphs import Graph, assert_close, run_onnx
+
+
+def network():
+    g = Graph()
+    x = g.Relu(g.Conv(g.input(1, 3, 8, 8), g.random(6, 3, 3, 3), g.random(6), pads=[1] * 4))
+    y = g.Conv(x, g.random(6, 1, 3, 3), g.random(6), group=6, pads=[1] * 4)
+    y = g.MaxPool(g.Add(x, g.Mul(y, g.Sigmoid(y))), kernel_shape=[2, 2], strides=[2, 2])
+    y = g.Flatten(g.Concat(y, g.Clip(g.Conv(y, g.random(2, 6, 1, 1)), 0.0, 6.0), axis=1))
+    return g.returning(g.Gemm(y, g.random(10, 128), g.random(10), transB=1))
+
+
+def quantized(g, folder, **options):
+    class Reader(ortq.CalibrationDataReader):
+        samples = iter([g.feeds])
+
+        def get_next(self):
+            return next(self.samples, None)
+
+    ortq.quantize_static(g.save(folder / "float.onnx"), folder / "q.onnx", Reader(), **options)
+    return folder / "q.onnx"
+
+
+def convert(path, target="rk3588", dataset=None):
+    return pipeline.convert(path, ImportOptions(), BuildOptions(target, dataset))
+
+
+@pytest.mark.parametrize(
+    ("activations", "per_channel", "extra", "target", "calibrated"),
+    [
+        ("QInt8", True, {}, "rk3588", False),
+        ("QUInt8", False, {}, "rk3588", True),
+        ("QUInt8", True, {"AddQDQPairToWeight": True, "DedicatedQDQPair": True}, "rv1106", False),
+        ("QInt8", False, {"ActivationSymmetric": True}, "rk3588", False),
+    ],
+)
+def test_onnx_runtimes_quantization_is_kept(
+    activations, per_channel, extra, target, calibrated, tmp_path
+):
+    g = network()
+    types = {"activation_type": ortq.QuantType[activations], "weight_type": ortq.QuantType.QInt8}
+    path = quantized(g, tmp_path, per_channel=per_channel, extra_options=extra, **types)
+    conversion = convert(path, target, [(g.arrays[0] * 5,)] if calibrated else None)
+    layers = conversion.program.layers
+    assert {layer.dtype for layer in layers} == {"int8"}
+    assert {layer.device for layer in layers if layer.has_weights} == {"npu"}
+    assert not conversion.notices
+    step = conversion.program.outputs[0].tensor.scale
+    for x in (g.arrays[0], g.random(1, 3, 8, 8) * 2):
+        (expected,) = run_onnx(onnx.load(path), {"x0": x})
+        assert np.abs(conversion.model.run(x)[0] - expected).max() <= step * 1.001
+
+
+def pair(g, x, scale, zero_point):
+    return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero_point), scale, zero_point)
+
+
+def partly_quantized():
+    """The second pair stands in for a Relu."""
+    g, zero = Graph(), np.array(0, np.uint8)
+    weights = g.DequantizeLinear(g.rng.integers(-127, 128, (4, 4, 1, 1), np.int8), 0.01)
+    x = pair(
+        g, g.Conv(pair(g, g.input(1, 4, 5, 5), 0.01, np.array(99, np.uint8)), weights), 0.01, zero
+    )
+    return g.returning(g.Conv(g.Tanh(x), g.random(3, 4, 1, 1)))
+
+
+@pytest.mark.parametrize(("dtype", "last"), [("float16", "float16"), ("int8", "int8")])
+def test_layers_without_parameters_are_calibrated_or_float16(dtype, last):
+    first, second = (e for e in partly_quantized().check(dtype).program.layers if e.op == "conv")
+    assert (first.dtype, second.dtype) == ("int8", last)
+    assert first.output.scale == first.inputs[1].scale == np.float32(0.01)
+
+
+def test_missing_parameters_need_a_dataset_on_a_chip_without_float16():
+    with pytest.raises(OptionError, match="no 8-bit parameters"):
+        partly_quantized().convert("float16", "rv1106")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"quant_format": ortq.QuantFormat.QOperator, "activation_type": ortq.QuantType.QUInt8},
+        {"activation_type": ortq.QuantType.QInt16},
+        {"weight_type": ortq.QuantType.QInt4},
+    ],
+)
+def test_other_forms_are_still_right(options, tmp_path):
+    g = network()
+    g.opset = 21
+    path = quantized(g, tmp_path, **options)
+    assert_close(convert(path).model.run(*g.arrays), run_onnx(onnx.load(path), g.feeds), 0.02)
