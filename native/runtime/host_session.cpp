@@ -5,16 +5,15 @@
 namespace knapper {
 namespace {
 
-// Folds constants and drops idle nodes. The higher levels fuse nodes into approximations.
-constexpr int kBasicOptimization = 1;
+// The converter has folded the constants, and fusing nodes can change their results.
+constexpr int kNoOptimization = 0;
 
 ort::Owned open_session(Span model, int threads) {
   const ort::Owned options = ort::create(ort::Kind::options, ort::kCreateOptions);
   ort::call(ort::kSetLogLevel, options.get(), ort::kLogOnlyFatal);
-  ort::call(ort::kSetOptimization, options.get(), kBasicOptimization);
+  ort::call(ort::kSetOptimization, options.get(), kNoOptimization);
   ort::call(ort::kSetThreads, options.get(), threads);
   ort::call(ort::kSetOption, options.get(), "session.intra_op.allow_spinning", "0");
-  ort::call(ort::kSetOption, options.get(), "session.disable_quant_qdq", "1");
   // Otherwise each of a model's many sessions would keep the most memory it ever needed.
   ort::call(ort::kDisableArena, options.get());
   ort::call(ort::kDisableMemoryPattern, options.get());

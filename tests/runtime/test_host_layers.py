@@ -1,11 +1,11 @@
 import os
 import subprocess
 import sys
-import types
 
 import numpy as np
 import pytest
 
+from knapper import custom_ops
 from knapper.errors import DataError, KnapperError, ModelError
 from knapper.layers.host import JoinBatch, SplitBatch
 from knapper.runtime.library import ELEMENT_TYPES
@@ -185,9 +185,14 @@ def test_running_does_not_import_onnxruntime(tmp_path):
 
 @pytest.fixture
 def operators(monkeypatch):
-    module = types.SimpleNamespace(require=lambda op_type: None)
-    monkeypatch.setitem(sys.modules, "knapper.custom_ops", module)
-    return module
+    monkeypatch.setattr(custom_ops, "require", lambda op_type: None)
+    monkeypatch.setattr(custom_ops, "compute", None)
+    return custom_ops
+
+
+def test_an_unregistered_custom_operator_is_named():
+    with pytest.raises(KnapperError, match="Mine"):
+        loaded(custom_program()).run([1, 2, 3])
 
 
 def test_a_custom_operator_is_computed_and_its_exception_waits_its_turn(operators):
@@ -215,3 +220,13 @@ def test_a_custom_operators_results_are_checked(operators, results, message):
     operators.compute = lambda *_: results
     with pytest.raises(KnapperError, match=f"Mine of layer 'mine' .*{message}"):
         loaded(custom_program()).run([1, 2, 3])
+
+
+def test_zeros_padded_before_a_max_pool_still_count():
+    x, y = host("x", (1, 1, 1, 1)), host("y", (1, 1, 1, 1))
+    text = """(float[1,1,1,1] x) => (float[1,1,1,1] y) <int64[8] pads = {0,0,1,1,0,0,1,1}> {
+        padded = Pad(x, pads)
+        y = MaxPool<kernel_shape=[3,3]>(padded)
+    }"""
+    model = loaded(program([x], [y], [onnx_layer("pool", text, [x], [y])]))
+    assert model.run(-np.ones(x.shape))[0].item() == 0

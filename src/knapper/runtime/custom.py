@@ -1,7 +1,6 @@
 """Answers the native library's calls to compute a custom operator."""
 
 import ctypes
-import importlib
 import itertools
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int32, c_int64, c_void_p
 from typing import Any
@@ -53,7 +52,8 @@ def make_callback(failures: dict[int, BaseException]) -> Any:
 
 
 def _compute(call: _Call) -> None:
-    custom_ops = importlib.import_module("knapper.custom_ops")
+    from knapper import custom_ops  # few models need it
+
     op_type = call.op_type.decode(errors="replace")
     custom_ops.require(op_type)
     arrays = [_copied(tensor) for tensor in call.inputs[: call.input_count]]
