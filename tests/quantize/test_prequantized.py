@@ -98,3 +98,13 @@ def test_other_forms_are_still_right(options, tmp_path):
     g.opset = 21
     path = quantized(g, tmp_path, **options)
     assert_close(convert(path).model.run(*g.arrays), run_onnx(onnx.load(path), g.feeds), 0.02)
+
+
+def test_a_dead_channel_with_a_full_bias_leaves_the_others_their_grids(tmp_path):
+    g = Graph()
+    weights = g.random(3, 4, 3, 3) * np.float32([1, 1e-9, 1]).reshape(3, 1, 1, 1)
+    g.returning(g.Conv(g.input(1, 4, 9, 9), weights, np.float32([0.5, 2, -1])))
+    path = quantized(g, tmp_path, per_channel=True)
+    conversion = convert(path)
+    assert not conversion.program.layers[0].inputs[1].zero_point[[0, 2]].any()
+    assert_close(conversion.model.run(*g.arrays), run_onnx(onnx.load(path), g.feeds), 1e-6)

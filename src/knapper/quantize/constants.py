@@ -78,6 +78,7 @@ def _store_int8(tensor: Tensor, layer: Layer, given: Grid | None) -> None:
 def _store_int8_weights(layer: Layer, given: Grid | None, per_channel: bool) -> None:
     x, weights, bias = layer.inputs
     assert x.scale is not None
+    per_channel = per_channel or given is not None
     rows = weights.values.reshape(weights.shape[0] if per_channel else 1, -1)
     largest_bias = np.abs(bias.values).reshape(len(rows), -1).max(axis=1).astype(np.float64)
     # A channel of vanishing weights gets a coarser grid, or its bias would not fit the sum.
@@ -85,8 +86,11 @@ def _store_int8_weights(layer: Layer, given: Grid | None, per_channel: bool) -> 
     weights.scale, weights.zero_point = grid_for(
         rows.min(1, initial=0), rows.max(1, initial=0), least_scale
     )
-    if given and (np.abs(bias.values) / x.scale / given.scale < 2 * _BIAS_LIMIT - 2**24).all():
+    if given and (fits := given.scale >= least_scale).all():
         weights.scale, weights.zero_point = given.scale, given.zero_point
+    elif given:
+        weights.scale = np.where(fits, given.scale, weights.scale)
+        weights.zero_point = np.where(fits, given.zero_point, weights.zero_point)
     _store(weights, to_codes(weights.values, weights.scale, weights.zero_point))
     _store(
         bias, np.rint(bias.values.astype(np.float64) / (x.scale * weights.scale)).astype(np.int32)
