@@ -35,7 +35,7 @@ def inline_control_flow(
         return False
     for old, new in zip(node.outputs, results, strict=False):
         if values.is_used(old):
-            old.type, old.shape = new.type, new.shape
+            old.type, old.shape = new.type or old.type, new.shape
             editor.replace(old, new, inherit_name=False)
     editor.remove_dead([*inliner.made, node])
     return True

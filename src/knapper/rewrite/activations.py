@@ -160,7 +160,9 @@ def _is_gelu_cubic(curve: ir.Node | None, x: ir.Value, factor: float) -> bool:
     slope = factor * math.sqrt(2 / math.pi)
     expected = (0, slope, 0, slope * 0.044715)
     return (
-        found is not None and len(found.coef) == 4 and all(map(near, found.coef.tolist(), expected))
+        found is not None
+        and len(found.coef) == 4
+        and all(map(near, found.coef.astype(float), expected))
     )
 
 
