@@ -25,7 +25,8 @@ SIZE = 800
 EXPORT = """
 import sys, numpy, torch, torchvision
 torch.manual_seed(0)
-model = torchvision.models.detection.maskrcnn_resnet50_fpn(weights=None, weights_backbone=None)
+model = torchvision.models.detection.maskrcnn_resnet50_fpn(
+    weights=None, weights_backbone=None, box_score_thresh=0.001)
 image = torch.from_numpy(numpy.load(sys.argv[2]))
 # Batch norms get statistics, and the scores get a spread, as training would give them.
 for module in model.modules():

@@ -8,12 +8,13 @@ from knapper.graph.reference import FloatSession
 from knapper.rewrite import rewrite
 from knapper.targets import find_target
 from tests.graphs import Graph, assert_close
+from tests.rewrite.test_limits import RULES
 
 SHAPE = (2, 4, 6, 6)
 
 
 def rewritten_ops(g):
-    model = rewrite(ir.from_proto(g.proto()), find_target("rk3588")).model
+    model = rewrite(ir.from_proto(g.proto()), find_target("rk3588"), disabled=RULES).model
     assert [value.name for value in model.graph.outputs] == g.outputs
     assert_close(FloatSession(model).run(g.arrays), g.expected(), 1e-5)
     return " ".join(node.op_type for node in model.graph)
