@@ -14,7 +14,7 @@ import onnx_ir as ir
 from knapper.errors import ModelError, shape_text
 from knapper.export.qdq.model import OPSET, host_models, opset_of, write_model
 from knapper.export.qdq.writer import Writer
-from knapper.export.samples import normalized, sample_for
+from knapper.export.samples import as_in_the_source, sample_for
 from knapper.graph import domains
 from knapper.graph.reference import FloatSession
 from knapper.layers import Program
@@ -94,7 +94,7 @@ def _at_vendors_opset(program: Program, newer: onnx.ModelProto) -> onnx.ModelPro
         for ours, settled in zip(older.graph.output, newer.graph.output, strict=True):
             ours.CopyFrom(settled)
         onnx.checker.check_model(older, full_check=True)
-        arrays = list(map(normalized, program.inputs, sample_for(program)))
+        arrays = list(map(as_in_the_source, program.inputs, sample_for(program)))
         before, after = (FloatSession(ir.from_proto(each)).run(arrays) for each in (newer, older))
         if all(
             a.shape == b.shape and np.allclose(a, b, equal_nan=True)

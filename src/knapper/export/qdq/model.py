@@ -7,6 +7,7 @@ import onnx
 from knapper.export.qdq.host import BatchLoop, inline, spell_custom
 from knapper.export.qdq.spellings import spell
 from knapper.export.qdq.writer import Writer
+from knapper.export.samples import source_type
 from knapper.graph import domains
 from knapper.layers import Input, Layer, Program
 from knapper.layers.host import Custom, Host, JoinBatch, SplitBatch
@@ -30,8 +31,10 @@ def opset_of(model: onnx.ModelProto) -> int:
 
 
 def _as_in_the_source(port: Input, writer: Writer) -> str:
-    dtype = port.tensor.dtype if port.tensor.on_host else "float32"
-    return writer.declare_input(port.spec.name, port.spec.shape, dtype)
+    value = writer.declare_input(port.spec.name, port.spec.shape, dtype := source_type(port))
+    if dtype == "uint8" and port.tensor.dtype != "uint8":
+        return writer.node("Cast", value, to=onnx.TensorProto.FLOAT)
+    return value
 
 
 def write_model(

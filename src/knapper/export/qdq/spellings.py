@@ -7,13 +7,15 @@ import numpy as np
 from knapper.export.qdq.activations import grid_of_sums, spell_activation
 from knapper.export.qdq.averages import as_convolutions
 from knapper.export.qdq.writer import Writer
-from knapper.layers import Layer
-from knapper.layers.arithmetic import Activate, Binary
+from knapper.layers import Activation, Layer, Output, Tensor
+from knapper.layers.arithmetic import Activate, Add, Binary, Sub
 from knapper.layers.convolution import Conv, ConvTranspose, Linear, MatMul
 from knapper.layers.movement import Concat, Convert, Expand, Gather, Pad, Reshape, Slice, Transpose
 from knapper.layers.pooling import AvgPool, Pool
 from knapper.layers.reduction import Norm, Reduce, Softmax
 from knapper.layers.resize import Resize
+
+_NEGLIGIBLE_STEP = 1 / 1024
 
 
 def spell(layer: Layer, writer: Writer) -> str:
@@ -22,10 +24,31 @@ def spell(layer: Layer, writer: Writer) -> str:
     if activation and layer.has_weights and layer.dtype == "int8" and activation.function != "clip":
         # Without a pair right after it, the vendor silently runs the convolution in float16.
         value = writer.rounded(value, *grid_of_sums(activation, layer.output))
-    value = spell_activation(activation, value, writer) if activation else value
+    if activation and not _conversion_clips(layer, activation, writer):
+        value = spell_activation(activation, value, writer)
     if isinstance(layer, Linear) and len(layer.output.shape) != 2:
         return _rows_again(layer, value, writer)
     return value
+
+
+def _conversion_clips(layer: Layer, activation: Activation, writer: Writer) -> bool:
+    """Whether the int8 grid after a float16 layer does the work of its Relu or Clip.
+
+    Spelled out, that would become an int8 layer of its own in the vendor's compiler.
+    """
+
+    def within_bounds(user: Layer | Output) -> bool:
+        if (
+            not isinstance(user, Convert)
+            or (y := user.output).scale is None
+            or y.zero_point is None
+        ):
+            return False
+        bounds = np.array([activation.alpha, activation.beta]) / y.scale + y.zero_point
+        return bool(bounds[0] < -127.5 and bounds[1] > 126.5)
+
+    clips = writer.quantized and layer.has_weights and activation.function == "clip"
+    return clips and all(map(within_bounds, writer.consumers[layer.output]))
 
 
 @singledispatch
@@ -115,7 +138,24 @@ def _matmul(layer: MatMul, writer: Writer) -> str:
 
 @_operation.register
 def _binary(layer: Binary, writer: Writer) -> str:
+    if isinstance(layer, Sub) and _vanishes(layer.inputs[0], layer):
+        # Such a constant overflows a register in the vendor's compiler.
+        return writer.node("Mul", writer.read(layer.inputs[1]), -1.0)
+    if isinstance(layer, Add | Sub):
+        for x, term in (layer.inputs, layer.inputs[::-1]):
+            if _vanishes(term, layer):
+                return writer.read(x)
     return writer.node(type(layer).__name__, *map(writer.read, layer.inputs))
+
+
+def _vanishes(term: Tensor, layer: Binary) -> bool:
+    """Whether a constant of an int8 sum is far below one step, and broadens nothing."""
+    step = layer.output.scale
+    if term.data is None or term.scale is None or term.zero_point is None or step is None:
+        return False
+    largest = np.abs(term.data.astype(int) - term.zero_point).max() * term.scale.item()
+    others = [each.shape for each in layer.inputs if each is not term]
+    return largest < step.item() * _NEGLIGIBLE_STEP and others == [layer.output.shape]
 
 
 @_operation.register(Activate)

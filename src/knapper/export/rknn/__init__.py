@@ -19,7 +19,7 @@ from knapper.export.rknn.files import check_files, describe_files, write_files
 from knapper.export.rknn.pieces import Run, has_segments, is_one_segment, piece_of, runs_of
 from knapper.export.rknn.table import toolkit_version
 from knapper.export.rknn.tracing import Trace, simulate
-from knapper.export.samples import normalized, sample_for
+from knapper.export.samples import as_in_the_source, sample_for
 from knapper.graph.reference import FloatSession
 from knapper.layers import Program
 from knapper.layers.program import CompiledSegment
@@ -202,4 +202,4 @@ def _first_failing_layer(toolkit: Toolkit, piece: Program, options: CompileOptio
 def _run_in_float(piece: Program, sample: Sequence[np.ndarray]) -> list[np.ndarray]:
     """With the stored weights, but no rounding of activations."""
     session = FloatSession(ir.from_proto(write_model(Writer(piece, quantized=False))))
-    return session.run(list(map(normalized, piece.inputs, sample)))
+    return session.run(list(map(as_in_the_source, piece.inputs, sample)))

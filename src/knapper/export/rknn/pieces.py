@@ -45,12 +45,10 @@ def has_segments(program: Program) -> bool:
 
 
 def _vendor_can_build(layer: Layer) -> bool:
-    """On its NPU or its CPU. For these it fails, or prints an error and goes on."""
+    """On its NPU or its CPU. For the others it crashes, or prints an error and goes on."""
     if isinstance(layer, Resize):
         return layer.mode != "cubic"
-    if isinstance(layer, Pool):
-        return max(layer.dilations) == 1
-    return not (isinstance(layer, Pad) and layer.mode == "wrap")
+    return not isinstance(layer, Pool) or max(layer.dilations) == 1
 
 
 def _computes_on_the_npu(layer: Layer) -> bool:

@@ -1,5 +1,6 @@
 """The two ways to have the vendor's compiler keep our quantization."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,8 @@ from knapper.vendor.process import Toolkit, ToolkitFailure
 
 # This rule of the vendor's cuts a convolution into parts that it then runs in float16.
 _HARMFUL_RULES = ("fuse_concat_conv",)
+# This one makes attention a single layer, on which the compiler crashes in int8.
+_FUSE_ATTENTION = "fuse_exmatmul_add_mul_exsoftmax13_exmatmul_to_sdpa"
 
 
 @dataclass
@@ -28,9 +31,25 @@ class Built:
 
 def by_qdq_graph(toolkit: Toolkit, piece: Program, options: CompileOptions) -> Built:
     """Route 1: the graph itself says how it is quantized."""
-    writer = _load(toolkit, piece, options, quantized=True)
-    toolkit.call("build", do_quantization=False)
-    return _exported(toolkit, writer)
+    int8_products = any(each.op == "matmul" and each.dtype == "int8" for each in piece.layers)
+    disabled = [_FUSE_ATTENTION] if int8_products else []
+    while True:
+        writer = _load(toolkit, piece, options, quantized=True, disabled=disabled)
+        try:
+            toolkit.call("build", do_quantization=False)
+        except ToolkitFailure:
+            if not (blamed := _blamed_rules(toolkit.log, disabled)):
+                raise
+        else:
+            if not (blamed := _blamed_rules(toolkit.log, disabled)):
+                return _exported(toolkit, writer)
+        disabled += blamed
+
+
+def _blamed_rules(log: str, disabled: Sequence[str]) -> list[str]:
+    """The compiler names a rule of its own that has raised an error or keeps firing."""
+    found = re.findall(r"add disable_rules=\['(\w+)'\]|The '(\w+)' rule .* infinite loop", log)
+    return sorted({"".join(groups) for groups in found} - set(disabled))
 
 
 def by_hybrid_file(
@@ -80,12 +99,18 @@ def _impose_ranges(settings: dict[str, Any], writer: Writer) -> None:
             }
 
 
-def _load(toolkit: Toolkit, piece: Program, options: CompileOptions, quantized: bool) -> Writer:
+def _load(
+    toolkit: Toolkit,
+    piece: Program,
+    options: CompileOptions,
+    quantized: bool,
+    disabled: Sequence[str] = (),
+) -> Writer:
     writer = Writer(piece, quantized)
     onnx.save(write_model(writer, enter), toolkit.folder / "model.onnx")
     toolkit.begin()
     settings = dict(options.vendor_config)
-    settings["disable_rules"] = [*_HARMFUL_RULES, *(settings.get("disable_rules") or ())]
+    settings["disable_rules"] = [*_HARMFUL_RULES, *disabled, *(settings.get("disable_rules") or ())]
     normalization = vendor_normalization([port.spec for port in piece.inputs])
     toolkit.configure(target_platform=piece.target, **normalization, **settings)
     toolkit.call("load_onnx", model="model.onnx")

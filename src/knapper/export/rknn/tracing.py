@@ -11,7 +11,6 @@ from knapper import custom_ops, modelfile
 from knapper.data.dataset import Sample
 from knapper.errors import KnapperError
 from knapper.export.rknn.pieces import Run, piece_of
-from knapper.export.samples import normalized
 from knapper.graph.reference import FloatSession
 from knapper.layers import Program, Tensor
 from knapper.layers.host import Custom, Host, JoinBatch, SplitBatch
@@ -29,7 +28,7 @@ class Trace:
         self.failure = ""
         self._program = program
         self._values: dict[Tensor, Any] = {
-            port.tensor: normalized(port, raw) if port.tensor.on_host else raw
+            port.tensor: port.spec.normalize(raw) if port.tensor.on_host else raw
             for port, raw in zip(program.inputs, sample, strict=True)
         }
         self._wanted = {run for run in runs if run.compiled}
