@@ -161,3 +161,15 @@ def test_mask_hides_what_float32_hides_though_no_sample_had_padding(form, fill, 
     assert np.abs(found - expected)[known].max() < (0.04 if dtype == "int8" else 0.003)
     assert "was clamped" in conversion.notices[0]
     assert not {"Softmax", "MatMul"} & set(on_host(conversion))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("replacement", [0.0, 0.5])
+def test_guard_against_nan_still_sees_fully_masked_rows(dtype, replacement):
+    g = Graph()
+    scores = g.MatMul(g.input(8, 5), g.input(5, 6))
+    weights = g.Softmax(MASKINGS["host"](g, scores, g.input(8, 6), -np.inf))
+    g.feeds["x2"] = KEEP
+    g.returning(g.MatMul(g.Where(g.IsNaN(weights), replacement, weights), g.input(6, 5)))
+    conversion = g.check(dtype)
+    assert sum(layer.op == "host" for layer in conversion.program.layers) == 1 + bool(replacement)

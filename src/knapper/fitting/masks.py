@@ -7,6 +7,7 @@ there `alive` is 0. Masks are found by their form, because the samples may hide 
 
 import functools
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -41,6 +42,12 @@ class _Formula:
 _Mask = _Formula | ir.Value | float
 
 
+class _Shifted(NamedTuple):
+    mask: ir.Value
+    top: ir.Value
+    alive: ir.Value | None  # unless it is known to be all ones
+
+
 @dataclass
 class Masks:
     sums: dict[str, str] = field(default_factory=dict)  # the name of each sum, and of its mask
@@ -50,7 +57,7 @@ class Masks:
 
 def clamp_masks(editor: Editor, target: Target) -> Masks:
     masks, clamped = Masks(), []
-    made: dict[tuple[_Mask, int], tuple[ir.Value, ir.Value | None]] = {}
+    made: dict[tuple[_Mask, int], _Shifted] = {}
     for softmax in [n for n in editor.graph if values.producer(n.outputs[0], "Softmax")]:
         logits = values.operand(softmax, 0)
         if not values.static_shape(logits) or logits.dtype != ir.DataType.FLOAT:
@@ -67,7 +74,7 @@ def clamp_masks(editor: Editor, target: Target) -> Masks:
             masks.host_nodes.update(
                 make.nodes, *(_chain(t) or [] for t in terms if t.dtype == ir.DataType.FLOAT)
             )
-        mask, alive = made[key]
+        mask, top, alive = made[key]
         result = functools.reduce(functools.partial(make, "Add"), scores)
         result = make("Add", result if alive is None else make("Mul", result, alive), mask)
         masks.sums[values.name_of(result)] = values.name_of(mask)
@@ -80,6 +87,7 @@ def clamp_masks(editor: Editor, target: Target) -> Masks:
             clamped.append(softmax.name or "")
         softmax.replace_input_with(0, make.reshape(result, values.shape_of(logits)))
         editor.remove_dead([node for node in (logits.producer(), *make.nodes) if node])
+        masks.host_nodes.update(_answer_nan_tests(softmax, top, total, editor, target))
     masks.host_nodes = {node for node in masks.host_nodes if node.graph is not None}
     if clamped:
         masks.notices.append(
@@ -88,6 +96,37 @@ def clamp_masks(editor: Editor, target: Target) -> Masks:
             "positions, and fully masked rows behave as in float32."
         )
     return masks
+
+
+def _answer_nan_tests(
+    softmax: ir.Node, top: ir.Value, total: ir.Value, editor: Editor, target: Target
+) -> list[ir.Node]:
+    """Models test for the NaN that a row of -inf no longer gives. Returns nodes for the host."""
+    weights, on_host = softmax.outputs[0], []
+    for test in [
+        n for n in weights.consumers() if n.op_type == "IsNaN" and n.graph is editor.graph
+    ]:
+        make, shape = Maker(editor, test, target), values.shape_of(weights)
+        replaced = []
+        empty = make("Equal", top, -np.inf)
+        if total.shape != weights.shape:
+            empty = make.reshape(make("Expand", empty, list(values.shape_of(total))), shape)
+        for guard in test.outputs[0].consumers():
+            if (
+                values.producer(guard.outputs[0], "Where")
+                and guard.graph is editor.graph
+                and guard.inputs[2] is weights
+                and values.scalar(guard.inputs[1]) == 0
+                and guard.outputs[0].shape == weights.shape
+            ):
+                factor = make("Where", empty, 0.0, 1.0)
+                zeroed = Maker(editor, guard, target)("Mul", weights, factor)
+                editor.replace(guard.outputs[0], zeroed, inherit_name=True)
+                replaced.append(guard)
+        editor.replace(test.outputs[0], make("Expand", empty, list(shape)), inherit_name=False)
+        editor.remove_dead([test, *make.nodes, *replaced])
+        on_host += make.nodes
+    return on_host
 
 
 def _behind_reshapes(value: ir.Value, axis: int) -> ir.Value:
@@ -176,8 +215,7 @@ def _chain(value: ir.Value) -> list[ir.Node] | None:
     return list(chain)
 
 
-def _shifted(formula: _Mask, axis: int, make: Maker) -> tuple[ir.Value, ir.Value | None]:
-    """The clamped mask, and `alive` unless it is known to be all ones."""
+def _shifted(formula: _Mask, axis: int, make: Maker) -> _Shifted:
     mask = _built(formula, make)
     assert isinstance(mask, ir.Value)
     shape = values.shape_of(mask)
@@ -187,4 +225,5 @@ def _shifted(formula: _Mask, axis: int, make: Maker) -> tuple[ir.Value, ir.Value
     known = values.constant(alive)
     # A row of nothing but -inf is NaN in float32. Here it gets equal weights.
     shifted = make("Where", make("Less", mask, top), make("Sub", mask, top), 0.0)
-    return make("Max", shifted, FLOOR), None if known is not None and known.all() else alive
+    clamped = make("Max", shifted, FLOOR)
+    return _Shifted(clamped, top, None if known is not None and known.all() else alive)
