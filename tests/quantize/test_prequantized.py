@@ -108,3 +108,22 @@ def test_a_dead_channel_with_a_full_bias_leaves_the_others_their_grids(tmp_path)
     conversion = convert(path)
     assert not conversion.program.layers[0].inputs[1].zero_point[[0, 2]].any()
     assert_close(conversion.model.run(*g.arrays), run_onnx(onnx.load(path), g.feeds), 1e-6)
+
+
+@pytest.mark.parametrize("codes", ["uint8", "int8"])
+def test_codes_as_the_models_input_and_output(codes, tmp_path):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 19]>
+        g ({codes}[1,2,4,4] x) => ({codes}[1,2,4,4] y)
+        <float s = {{0.03}}, {codes} z = {{90}}, int8[2,2,1,1] k = {{21, -30, 7, 11}}> {{
+            real = DequantizeLinear(x, s, z)
+            w = DequantizeLinear(k, s)
+            sums = Conv(real, w)
+            y = QuantizeLinear(sums, s, z)
+        }}""")
+    onnx.save(model, tmp_path / "m.onnx")
+    conversion = convert(tmp_path / "m.onnx")
+    x = np.random.default_rng(0).integers(0, 128, (1, 2, 4, 4)).astype(codes)
+    (found,), (expected,) = conversion.model.run(x), run_onnx(model, {"x": x})
+    assert np.abs(found.astype(int) - expected).max() <= 1
+    assert [layer.dtype for layer in conversion.program.layers if layer.op == "conv"] == ["int8"]
