@@ -14,6 +14,7 @@ from knapper.layers.host import HostLayer
 from knapper.modelfile import decode
 from knapper.selftest import convert_kind
 from knapper.selftest.kinds import KINDS
+from tests.export.forms import FORMS
 from tests.graphs import DTYPES, Graph, assert_close, run_onnx
 
 
@@ -78,6 +79,16 @@ def test_export_computes_what_the_source_does(form, dtype):
     proto = exported(g.convert(dtype).model)
     assert [each.name for each in proto.graph.output] == g.outputs
     assert_close(run_onnx(proto, g.feeds), g.expected(), 0.03 if dtype == "int8" else 0.002)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("form", FORMS)
+def test_rare_layer_form_computes_what_the_simulator_does(form, dtype):
+    g = Graph(opset=23)
+    model = g.returning(FORMS[form](g)).convert(dtype, optimization_level=0).model
+    proto = exported(model)
+    assert b"tf_half_pixel_for_nn" not in proto.SerializeToString()
+    assert_close(run_onnx(proto, g.feeds), model.run(*g.arrays), 0.01)
 
 
 def residual_block():

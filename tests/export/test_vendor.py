@@ -7,12 +7,14 @@ import pytest
 
 import knapper
 from benchmarks.models import MODELS
+from knapper import quantize
 from knapper.export.rknn import CompileOptions, compile_with, routes
 from knapper.export.rknn.sidecar import belongs_to
 from knapper.export.rknn.table import read_table
 from knapper.modelfile import decode
 from knapper.selftest import convert_kind
 from knapper.selftest.kinds import KINDS
+from tests.export.forms import FORMS, picture
 from tests.graphs import Graph
 
 
@@ -46,10 +48,63 @@ def test_real_model_keeps_its_quantization(toolkit, shared, name, dtype, target)
     audit = compile_with(toolkit, program, sample=[source.pixels(source.calibration[0])])
     assert program.compiled[0].data
     assert audit.notes == audit.error_lines == []
+    assert not [each for each in audit.changes if each.op == "exSwish"]
     convolutions = [row for row in audit.rows if row.op.startswith("Conv") and "/Conv" in row.name]
     assert {(row.dtype, row.device) for row in convolutions} == {(dtype, "npu")}
+    assert not [row for row in audit.rows if (row.op, row.device) == ("Slice", "cpu")]
     assert audit.agreements
     assert not any(each.is_poor for each in audit.agreements)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_rare_layer_form_builds(toolkit, form):
+    g = Graph(opset=23)
+    program = g.returning(FORMS[form](g)).convert("int8", optimization_level=0).program
+    audit = compile_with(toolkit, program, sample=g.arrays)
+    assert audit.notes == audit.error_lines == []
+    assert audit.agreements
+    assert not any(each.is_poor for each in audit.agreements)
+
+
+def mixed(g, x):
+    return g.Conv(x, g.random(8, 8, 1, 1), g.random(8))
+
+
+MIDDLE_LAYERS = {
+    "conv": mixed,
+    "conv_relu": lambda g, x: g.Relu(mixed(g, x)),
+    "conv_silu": lambda g, x: g.Mul(y := mixed(g, x), g.Sigmoid(y)),
+}
+
+
+@pytest.mark.parametrize("float16", [(1,), (0, 2)])
+@pytest.mark.parametrize("middle", MIDDLE_LAYERS)
+def test_neighbours_of_different_types_come_out_as_planned(toolkit, monkeypatch, middle, float16):
+    def choose(program, *arguments):
+        return quantize.Precision({program.layers[index] for index in float16})
+
+    monkeypatch.setattr(quantize, "choose_precision", choose)
+    g = Graph()
+    g.returning(mixed(g, MIDDLE_LAYERS[middle](g, g.Relu(picture(g)))))
+    audit = compile_with(toolkit, g.convert("int8", optimization_level=0).program, sample=g.arrays)
+    assert audit.findings == []
+    types = {row.name.partition("/")[0]: row.dtype for row in audit.rows if "/Conv" in row.name}
+    assert list(types.values()) == ["float16" if index in float16 else "int8" for index in range(3)]
+
+
+def test_mask_rcnn_compiles_in_segments(toolkit, shared):
+    folder = shared / "models" / "onnx" / "maskrcnn_small"
+    program = decode(knapper.convert(folder / "maskrcnn_small.onnx")._data)
+    audit = compile_with(toolkit, program, sample=list(np.load(folder / "input.npz").values()))
+    assert audit.notes == audit.error_lines == []
+    assert max(each.between_simulators for each in audit.agreements) < 0.02
+    compiled = {
+        layer
+        for each in program.compiled
+        for layer in program.layers[each.first_layer :][: each.layer_count]
+    }
+    macs = program.macs()
+    assert sum(macs[layer] for layer in compiled) > 0.95 * sum(macs.values())
 
 
 def convolved(g, x):

@@ -11,7 +11,7 @@ import numpy as np
 from knapper.export.qdq.writer import Writer
 from knapper.layers.pooling import AvgPool
 
-_LARGEST_WINDOW = 7  # of a depthwise kernel and its stride, on every chip
+LARGEST_WINDOW = 7  # of a pool or a depthwise kernel, and of its stride, on every chip
 
 
 def as_convolutions(layer: AvgPool, writer: Writer) -> str | None:
@@ -20,7 +20,7 @@ def as_convolutions(layer: AvgPool, writer: Writer) -> str | None:
     if layer.is_global:
         return _global_average(layer, writer)
     even_divisor = not any(layer.overhang) and (layer.count_pads or not any(layer.pads))
-    if not even_divisor or max(*layer.kernel, *layer.strides) > _LARGEST_WINDOW:
+    if not even_divisor or max(*layer.kernel, *layer.strides) > LARGEST_WINDOW:
         return None
     return _scaled_sum(
         layer,
@@ -38,8 +38,8 @@ def _global_average(layer: AvgPool, writer: Writer) -> str:
     """The last window is kept large, so that it averages the earlier roundings away."""
     x = layer.inputs[0]
     value, size, factor = writer.read(x), layer.kernel, 1 / math.prod(layer.kernel)
-    while max(size) > _LARGEST_WINDOW:
-        window = tuple(min(math.ceil(side / _LARGEST_WINDOW), _LARGEST_WINDOW) for side in size)
+    while max(size) > LARGEST_WINDOW:
+        window = tuple(min(math.ceil(side / LARGEST_WINDOW), LARGEST_WINDOW) for side in size)
         pads = (0, 0, *(-side % step for side, step in zip(size, window, strict=True)))
         value = _scaled_sum(
             layer, writer, value, 1 / math.prod(window), window, strides=window, pads=pads

@@ -5,7 +5,7 @@ from functools import singledispatch
 import numpy as np
 
 from knapper.export.qdq.activations import grid_of_sums, spell_activation
-from knapper.export.qdq.averages import as_convolutions
+from knapper.export.qdq.averages import LARGEST_WINDOW, as_convolutions
 from knapper.export.qdq.writer import Writer
 from knapper.layers import Activation, Layer, Output, Tensor
 from knapper.layers.arithmetic import Activate, Add, Binary, Sub
@@ -168,6 +168,8 @@ def _nothing(layer: Layer, writer: Writer) -> str:
 def _pool(layer: Pool, writer: Writer) -> str:
     if isinstance(layer, AvgPool) and (summed := as_convolutions(layer, writer)):
         return summed
+    if layer.is_global and layer.dtype == "int8":
+        return _global_maximum(layer, writer)
     x, kind = writer.read(layer.inputs[0]), "Average" if isinstance(layer, AvgPool) else "Max"
     if layer.is_global:
         return writer.node(f"Global{kind}Pool", x)
@@ -186,6 +188,19 @@ def _pool(layer: Pool, writer: Writer) -> str:
         ceil_mode=int(any(layer.overhang)),
         **counting,
     )
+
+
+def _global_maximum(layer: Pool, writer: Writer) -> str:
+    """In stages: the vendor does that itself only in float16, and else overflows a register."""
+    x = layer.inputs[0]
+    value, size = writer.read(x), layer.kernel
+    while max(size) > LARGEST_WINDOW:
+        window = tuple(min(side, LARGEST_WINDOW) for side in size)
+        pads = (0, 0, *(-side % step for side, step in zip(size, window, strict=True)))
+        value = writer.node("MaxPool", value, kernel_shape=window, strides=window, pads=pads)
+        value = writer.rounded(value, x.scale, x.zero_point)
+        size = tuple(-(-side // step) for side, step in zip(size, window, strict=True))
+    return writer.node("MaxPool", value, kernel_shape=size)
 
 
 @_operation.register
