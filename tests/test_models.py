@@ -72,3 +72,8 @@ def test_the_comparison_sees_yolox_lose_its_scores(shared, caplog):
     photos = sorted((shared / "images/coco/calibration").iterdir())[:3]
     Trained(shared, "yolox_nano").convert(dataset=photos, effort="fast")
     assert "Output 'output', in its part" in caplog.text
+
+
+def test_model_of_raw_pixels_is_checked_on_pixels(shared, caplog):
+    knapper.convert(shared / "models" / "onnx" / "yolox_nano" / "yolox_nano.onnx", bgr=True)
+    assert caplog.messages == []

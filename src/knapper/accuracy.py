@@ -19,7 +19,7 @@ from knapper.runtime.model import Model
 SAMPLE_COUNT = 8
 FLOAT16_TOLERANCE = 0.02
 INT8_TOLERANCE = 0.15
-_FAINT = 1e-5  # scores this small come from a picture of nothing, and underflow float16
+_FAINT = 1e-3  # a synthetic picture shows nothing, so its scores may be noise of this size
 _PARAMETER_SIZE = 8
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _SELECTING = frozenset({"NonMaxSuppression", "TopK", "NonZero", "Compress", "Unique"})
@@ -135,7 +135,7 @@ def compare(model: Model, program: Program, reference: Reference) -> Comparison:
         if port.tensor.on_host:
             deviations.append(Deviation(port.name, None, _host_error(pairs, selects)))
         else:
-            deviations += _by_part(port, program, pairs)
+            deviations += _by_part(port, program, pairs, _FAINT if reference.synthetic else 0)
     quantized = any(layer.outputs[0].is_quantized for layer in program.layers)
     return Comparison(deviations, len(results), reference.synthetic, quantized, reference.random)
 
@@ -150,7 +150,7 @@ def relative_error(expected: np.ndarray, found: np.ndarray) -> float:
 Pairs = Sequence[tuple[np.ndarray, np.ndarray]]
 
 
-def _by_part(port: Output, program: Program, pairs: Pairs) -> list[Deviation]:
+def _by_part(port: Output, program: Program, pairs: Pairs, faint: float) -> list[Deviation]:
     head = Head(port.tensor, program.producers())
     labels, count = head.labels().ravel(), len(head.parts)
     noise, signal = np.zeros((2, count))
@@ -161,7 +161,7 @@ def _by_part(port: Output, program: Program, pairs: Pairs) -> list[Deviation]:
         noise += np.bincount(labels, squared_error, count)
         signal += np.bincount(labels, squared_value, count)
     deviations = [Deviation(port.name, None, _ratio(noise.sum(), signal.sum()))]
-    floor = np.bincount(labels, minlength=count) * len(pairs) * _FAINT**2
+    floor = np.bincount(labels, minlength=count) * len(pairs) * faint**2
     for label, part in enumerate(head.parts if count > 1 else ()):
         deviations.append(
             Deviation(port.name, part.name, _ratio(noise[label], max(signal[label], floor[label])))

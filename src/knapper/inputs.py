@@ -17,7 +17,7 @@ class InputSpec:
     bgr: bool = False
     dtype: str = "float32"  # NumPy's name
     batch: int = 1  # how many of a dataset's samples are joined on axis 0
-    pixels: bool = False  # the source model took uint8 here
+    pixels: bool = False  # it takes 0..255 even without a mean or std
     sample_shapes: tuple[tuple[int, ...], ...] = ()  # a dataset may have these too: the shape sets'
 
     @property

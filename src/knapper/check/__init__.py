@@ -5,8 +5,12 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from knapper.fitting.hosting import distinct_names
+from knapper.fitting.masks import clamp_masks
+from knapper.fitting.qdq import pairs_as_clips
 from knapper.graph import domains, values
 from knapper.graph.dynamic import multiply_adds
+from knapper.graph.editing import Editor
 from knapper.graph.operators import UNKNOWN_REMEDY, unknown_nodes
 from knapper.importers import SourceModel
 from knapper.lower.node import device_layers
@@ -18,6 +22,7 @@ from knapper.rewrite import rewrite
 from knapper.rewrite.engine import Firing, Rule
 from knapper.targets import Target, find_target
 
+_MASKING = "it prepares an attention mask whose values are beyond float16"
 _NOTHING = "Nothing."
 _IN_ONNX_RUNTIME = "Runs it on the CPU, in ONNX Runtime."
 _MOVE_IT = "If it is pre- or post-processing, cut it off with --input or --output-tensor."
@@ -73,7 +78,13 @@ def check(source: SourceModel, options: BuildOptions) -> Report:
     rewritten = rewrite(
         source.model, target, options.optimization_level, options.disabled_rules, to_cpu
     )
-    parts = partition(rewritten.model, to_cpu, to_npu, rewritten.lowerable)
+    masking: set[str] = set()
+    if rewritten.lowerable:
+        editor = Editor(rewritten.model)
+        masking = distinct_names(editor, set(clamp_masks(editor, target).host_nodes))
+        pairs_as_clips(editor)
+    parts = partition(rewritten.model, to_cpu | masking, to_npu, rewritten.lowerable)
+    parts.reasons |= {node: _MASKING for node in parts.reasons if node.name in masking}
     report = Report(
         target.name,
         unknown + [each for firing in rewritten.firings for each in _of_rewrite(firing)],

@@ -35,7 +35,8 @@ def support_page() -> str:
             "inferred.",
             _table(("Limit", "Value", "Chips"), _limit_rows()),
             "## Rules",
-            "Each is exact, up to the order of float sums. An optimization level applies the "
+            "Each is exact, up to the order of float sums; a norm's floor of 2e-8 or less counts "
+            "as its epsilon.\nAn optimization level applies the "
             "rules up to its number.",
             _table(("Rule", "Level", "What it does"), _rule_rows()),
         ]

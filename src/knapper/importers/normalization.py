@@ -12,6 +12,7 @@ from knapper.importers.ports import take_as_float
 from knapper.inputs import PICTURE_CHANNELS, InputSpec
 from knapper.options import ImportOptions
 
+_MOST_STEPS, _PIXEL_GAIN = 8, 0.1
 _KEEP_AXES = frozenset({"Identity", "Cast", "Add", "Sub", "Mul", "Div", "Clip", "Pad", "Resize"})
 
 
@@ -75,7 +76,25 @@ def _spec(
             "mean or std. Give 0 and 1 for it."
         )
     bgr = bgr and channels in (3, 4)
+    pixels = pixels or (not normalizes and channels == 3 and _is_scaled_for_pixels(value))
     return InputSpec(name, shape, axis, tuple(mean), tuple(std), bgr, dtype, pixels=pixels)
+
+
+def _is_scaled_for_pixels(value: ir.Value) -> bool:
+    """A first convolution that was trained on 0..255 has a gain far below the usual one of 1."""
+    for _ in range(_MOST_STEPS):
+        user = next(iter(value.consumers()), None)
+        if user is None or user.op_type not in ("Conv", "Slice", "Concat", "Reshape", "Transpose"):
+            return False
+        if user.op_type == "Conv":
+            weights = values.constant(values.optional_operand(user, 1))
+            normed = any("Norm" in each.op_type for each in user.outputs[0].consumers())
+            if weights is None or normed or not weights.size:
+                return False
+            gains = np.linalg.norm(weights.reshape(len(weights), -1), axis=1)
+            return bool(np.median(gains) < _PIXEL_GAIN)
+        value = user.outputs[0]
+    return False
 
 
 def _channel_axis(value: ir.Value, count: int) -> int | None:
