@@ -46,6 +46,7 @@ class Program:
     layers: list[Layer]
     arena_size: int = 0
     compiled: list[CompiledSegment] = field(default_factory=list)
+    cuts: tuple[int, ...] = ()  # the layers before which a more urgent model may take its turn
     variants: list["Program"] = field(default_factory=list)  # for further sets of input shapes
 
     def tensors(self) -> list[Tensor]:

@@ -1,0 +1,1 @@
+"""Time and memory on the chip, estimated without a board."""
