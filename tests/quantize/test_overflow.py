@@ -129,6 +129,8 @@ KEEP = np.float32([[1, 1, 0, 1, 0, 0], [0] * 6, [1] * 6, [0, 1, 0, 0, 0, 0]] * 2
 CAUSAL = np.tril(np.ones((8, 6), bool), -1)
 MASKINGS = {
     "product": lambda g, s, keep, fill: g.Add(s, g.Mul(g.Sub(1.0, keep), fill)),
+    "subtracted": lambda g, s, keep, fill: g.Sub(s, g.Mul(g.Sub(1.0, keep), -fill)),
+    "scaled": lambda g, s, keep, fill: g.Div(g.Add(s, g.Mul(g.Sub(1.0, keep), fill)), 20.0),
     "host": lambda g, s, keep, fill: g.Add(g.Where(g.Cast(keep, to=9), 0.0, fill), s),
     "fill": lambda g, s, keep, fill: g.Where(g.Cast(keep, to=9), s, fill),
     "constant": lambda g, s, keep, fill: g.Add(s, np.float32(np.where(CAUSAL, 0, fill))),
@@ -146,7 +148,8 @@ MASKINGS = {
 @pytest.mark.parametrize(
     ("form", "fill"),
     [(form, LEAST) for form in MASKINGS]
-    + [("product", -1e4), ("product", -1e9), ("host", -np.inf), ("constant", -np.inf)],
+    + [(form, fill) for form in ("product", "subtracted", "scaled") for fill in (-1e4, -1e9)]
+    + [("host", -np.inf), ("constant", -np.inf)],
 )
 def test_mask_hides_what_float32_hides_though_no_sample_had_padding(form, fill, dtype, tmp_path):
     g = Graph()
@@ -173,3 +176,30 @@ def test_guard_against_nan_still_sees_fully_masked_rows(dtype, replacement):
     g.returning(g.MatMul(g.Where(g.IsNaN(weights), replacement, weights), g.input(6, 5)))
     conversion = g.check(dtype)
     assert sum(layer.op == "host" for layer in conversion.program.layers) == 1 + bool(replacement)
+
+
+def test_factor_ends_in_a_spelled_out_rms_norm(tmp_path):
+    g = Graph()
+    x = big(g)
+    g.returning(g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), [-1]), 1e-6))))
+    assert on_host(in_float16(g, tmp_path)) == []
+
+
+GUARDED = {
+    "sum": lambda g, x: g.Div(x, g.Add(g.ReduceSum(x, [1]), 1e-15)),
+    "floor": lambda g, x: g.Div(x, g.Clip(g.ReduceSum(x, [3]), 1e-9)),
+    "root": lambda g, x: g.Mul(x, g.Reciprocal(g.Sqrt(g.Max(1e-12, x)))),
+    "power": lambda g, x: g.Mul(x, g.Pow(g.Add(x, 1e-12), -0.5)),
+    "logarithm": lambda g, x: g.Log(g.Add(x, 1e-10)),
+}
+
+
+@pytest.mark.parametrize("form", GUARDED)
+def test_epsilon_below_float16_still_guards_though_no_sample_was_zero(form, tmp_path):
+    g = Graph()
+    g.returning(GUARDED[form](g, g.Abs(g.input(1, 4, 3, 5, low=0.2))))
+    conversion = in_float16(g, tmp_path)
+    g.feeds["x0"][:, :, 1] = 0
+    assert_close(conversion.model.run(*g.arrays), g.expected(), 0.004)
+    assert "epsilon" in conversion.notices[0]
+    assert bool(on_host(conversion)) == (form == "logarithm")

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from knapper.data.dataset import Dataset, Sample
 from knapper.errors import DataError
+from knapper.fitting.epsilons import keep_epsilons
 from knapper.fitting.exponents import choose_exponents
 from knapper.fitting.hosting import distinct_names, listed
 from knapper.fitting.magnitudes import RISKY, Magnitude, measure_magnitudes
@@ -62,7 +63,7 @@ def fit(
 
     def draft() -> tuple[Partition, Program, Decisions]:
         to_cpu = requests[0] | distinct_names(editor, on_host)
-        sides = partition(model, to_cpu, requests[1], rewritten.lowerable, dataset is not None)
+        sides = partition(model, to_cpu, requests[1], rewritten.lowerable)
         program = lower(model, sides.runs, source.inputs, target.name)
         check_weights(program)
         ranges = None
@@ -85,6 +86,11 @@ def fit(
             if found:
                 notices += found
                 sides, program, decisions = draft()
+    if rewritten.lowerable and (
+        found := keep_epsilons(editor, _in_float16(list(model.graph), decisions), on_host)
+    ):
+        notices += found
+        sides, program, decisions = draft()
     for tensor in program.tensors():
         if tensor in decisions.ranges and not math.isfinite(decisions.ranges[tensor].width):
             raise DataError(
@@ -110,6 +116,13 @@ def _may_overflow(program: Program, decisions: Decisions, calibrated: bool) -> b
     )
 
 
+def _in_float16(nodes: list[ir.Node], decisions: Decisions) -> set[ir.Node]:
+    layers = decisions.precision.float16_layers
+    names = {layer.name for layer in layers}
+    results = {tensor.name for layer in layers for tensor in layer.outputs}
+    return {n for n in nodes if n.name in names or name_of(n.outputs[0]) in results}
+
+
 def _repair(
     editor: Editor,
     nodes: list[ir.Node],
@@ -119,11 +132,7 @@ def _repair(
     basis: str,
 ) -> list[str]:
     """Adds to `on_host`. Returns a notice for each kind of change."""
-    layers = decisions.precision.float16_layers
-    names = {layer.name for layer in layers}
-    results = {tensor.name for layer in layers for tensor in layer.outputs}
-    in_float16 = {n for n in nodes if n.name in names or name_of(n.outputs[0]) in results}
-    steps = choose_exponents(nodes, sizes, in_float16)
+    steps = choose_exponents(nodes, sizes, _in_float16(nodes, decisions))
     scaled = [n.name or "" for n, step in steps.items() if any(step.operands.values())]
     evicted = [node for node in nodes if node not in steps]
     notices = []

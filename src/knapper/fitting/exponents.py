@@ -25,7 +25,9 @@ _PROPORTIONAL = frozenset(
 # ...or all float operands together.
 _JOINTLY_PROPORTIONAL = frozenset("Add Sub Max Min Concat Clip Pad".split())
 _PRODUCTS = frozenset("Conv ConvTranspose MatMul Mul".split())
-NORMS = frozenset("LayerNormalization RMSNormalization InstanceNormalization".split())
+NORMS = frozenset(
+    "LayerNormalization RMSNormalization SimplifiedLayerNormalization InstanceNormalization".split()
+)
 # They give the right answer for an operand that has overflowed.
 _SATURATING = frozenset("Sigmoid Tanh HardSigmoid Erf".split())
 

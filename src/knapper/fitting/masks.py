@@ -57,25 +57,27 @@ class Masks:
 
 def clamp_masks(editor: Editor, target: Target) -> Masks:
     masks, clamped = Masks(), []
-    made: dict[tuple[_Mask, int], _Shifted] = {}
+    made: dict[tuple[_Mask, int, float], _Shifted] = {}
     for softmax in [n for n in editor.graph if values.producer(n.outputs[0], "Softmax")]:
         logits = values.operand(softmax, 0)
         if not values.static_shape(logits) or logits.dtype != ir.DataType.FLOAT:
             continue
         rank = len(values.shape_of(logits))
         axis = values.attribute(softmax, "axis", -1) % rank - rank
-        total = _behind_reshapes(logits, axis)
+        unscaled, factor = _behind_factor(_behind_reshapes(logits, axis))
+        total = _behind_reshapes(unscaled, axis)
         scores, formula = _taken_apart(total, _DEEPEST)
         if not scores or formula is None:
             continue
         make, terms = Maker(editor, softmax, target), _leaves(formula)
-        if (key := (formula, axis)) not in made:
-            made[key] = _shifted(formula, axis, make)
+        if (key := (formula, axis, factor)) not in made:
+            made[key] = _shifted(formula, axis, factor, make)
             masks.host_nodes.update(
                 make.nodes, *(_chain(t) or [] for t in terms if t.dtype == ir.DataType.FLOAT)
             )
         mask, top, alive = made[key]
         result = functools.reduce(functools.partial(make, "Add"), scores)
+        result = result if factor == 1 else make("Mul", result, factor)
         result = make("Add", result if alive is None else make("Mul", result, alive), mask)
         masks.sums[values.name_of(result)] = values.name_of(mask)
         if result.shape != total.shape:
@@ -138,9 +140,18 @@ def _behind_reshapes(value: ir.Value, axis: int) -> ir.Value:
     return value
 
 
+def _behind_factor(value: ir.Value) -> tuple[ir.Value, float]:
+    """Some models scale the scores after they have masked them."""
+    if node := values.private_producer(value, "Mul"):
+        for scaled, other in (values.operands(node), values.operands(node)[::-1]):
+            if (factor := values.scalar(other) or 0) > 0 and scaled.shape == value.shape:
+                return scaled, factor
+    return value, 1.0
+
+
 def _taken_apart(value: ir.Value, depth: int) -> tuple[list[ir.Value], _Mask | None]:
     """The scores that are summed in the value, and its mask if it has one."""
-    node = values.private_producer(value, "Add", "Max", "Clip", "Where") if depth else None
+    node = values.private_producer(value, "Add", "Sub", "Max", "Clip", "Where") if depth else None
     operands = values.operands(node) if node else []
     if node and all(values.static_shape(operand) is not None for operand in operands):
         if node.op_type == "Add":
@@ -149,6 +160,10 @@ def _taken_apart(value: ir.Value, depth: int) -> tuple[list[ir.Value], _Mask | N
                 return left + right, _Formula("Add", (first, second))
             if first is not None or second is not None:
                 return left + right, second if first is None else first
+        elif node.op_type == "Sub":
+            scores, inner = _taken_apart(operands[0], depth - 1)
+            if _is_mask(operands[1], sign=-1) and scores:
+                return scores, _Formula("Sub", (0.0 if inner is None else inner, operands[1]))
         elif node.op_type == "Where":
             for fill, other in ((1, 2), (2, 1)):
                 if (least := _absorbing(operands[fill])) and operands[other].const_value is None:
@@ -185,9 +200,9 @@ def _is_huge(value: ir.Value) -> bool:
     return data is not None and bool(np.abs(data).max(initial=0) >= _HUGE)
 
 
-def _is_mask(value: ir.Value) -> bool:
+def _is_mask(value: ir.Value, sign: int = 1) -> bool:
     if (data := values.constant(value)) is not None:
-        return bool(data.min(initial=0) <= _HIDING)
+        return bool((sign * data).min(initial=0) <= _HIDING)
     if values.static_shape(value) is None or (chain := _chain(value)) is None:
         return False
     return any(
@@ -215,7 +230,7 @@ def _chain(value: ir.Value) -> list[ir.Node] | None:
     return list(chain)
 
 
-def _shifted(formula: _Mask, axis: int, make: Maker) -> _Shifted:
+def _shifted(formula: _Mask, axis: int, factor: float, make: Maker) -> _Shifted:
     mask = _built(formula, make)
     assert isinstance(mask, ir.Value)
     shape = values.shape_of(mask)
@@ -225,5 +240,5 @@ def _shifted(formula: _Mask, axis: int, make: Maker) -> _Shifted:
     known = values.constant(alive)
     # A row of nothing but -inf is NaN in float32. Here it gets equal weights.
     shifted = make("Where", make("Less", mask, top), make("Sub", mask, top), 0.0)
-    clamped = make("Max", shifted, FLOOR)
+    clamped = make("Max", shifted if factor == 1 else make("Mul", shifted, factor), FLOOR)
     return _Shifted(clamped, top, None if known is not None and known.all() else alive)
