@@ -110,3 +110,22 @@ def test_epsilon_added_to_the_deviation_keeps_a_constant_row_at_zero():
     g.returning(g.Div(centred, g.Add(g.Sqrt(g.ReduceMean(g.Pow(centred, 2.0), [1])), 1e-9)))
     assert computing(g) == [LAYER]
     assert on_npu(g)
+
+
+def test_rms_norm_of_five_axes_stays_on_the_npu():
+    g = Graph()
+    x = g.input(2, 3, 4, 5, 16)
+    assert on_npu(g.returning(g.Div(x, g.Sqrt(g.Add(g.ReduceMean(g.Mul(x, x), [-1]), 1e-5)))))
+
+
+def test_norm_of_five_axes_with_broadcast_parameters_stays_on_the_npu():
+    g = Graph()
+    x = g.input(2, 3, 4, 5, 16)
+    assert on_npu(g.returning(g.LayerNormalization(x, g.random(16), g.random(1), axis=3)))
+
+
+@pytest.mark.parametrize("op", ["ReduceL1", "ReduceSumSquare"])
+@pytest.mark.parametrize(("axes", "keep"), [([1], 1), ([0, -1], 0)])
+def test_lengths_outside_a_norm_stay_on_the_npu(op, axes, keep):
+    g = Graph()
+    assert on_npu(g.returning(g.node(op, g.input(*SHAPE), axes, keepdims=keep)))

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from knapper.graph.values import attribute, operand
+from knapper.graph.values import attribute, operand, optional_operand
 from knapper.rewrite.engine import Maker, rule
 
 
@@ -42,3 +42,14 @@ def soft_shrink_as_clip(node: ir.Node, make: Maker) -> ir.Value | None:
     if attribute(node, "bias", 0.0) != limit or limit < 0:
         return None
     return make("Sub", x, make("Clip", x, -limit, limit))
+
+
+@rule("ReduceL1", "ReduceSumSquare")
+def reduce_as_sum(node: ir.Node, make: Maker) -> ir.Value | None:
+    """ReduceL1 or ReduceSumSquare -> ReduceSum of |x| or of x * x."""
+    if attribute(node, "noop_with_empty_axes", 0):
+        return None
+    x = operand(node, 0)
+    terms = make("Abs", x) if node.op_type == "ReduceL1" else make("Mul", x, x)
+    keep = attribute(node, "keepdims", 1)
+    return make("ReduceSum", terms, optional_operand(node, 1), keepdims=keep)

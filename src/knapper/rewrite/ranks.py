@@ -30,6 +30,12 @@ Groups = list[list[int]]
 
 _UNARY = (*PLAIN_FUNCTIONS, "Relu", "Clip", "LeakyRelu", "Elu", "HardSigmoid", "Gelu", "Reciprocal")
 _BINARY = ("Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu", "Pow")
+_NORMS = (
+    "LayerNormalization",
+    "RMSNormalization",
+    "SimplifiedLayerNormalization",
+    "InstanceNormalization",
+)
 
 
 def _too_many_axes(node: ir.Node, make: Maker) -> bool:
@@ -176,7 +182,7 @@ def product_in_four_axes(node: ir.Node, make: Maker) -> ir.Value | None:
     return make.reshape(make.like(node, *views), result)
 
 
-@rule("LayerNormalization", "RMSNormalization", "InstanceNormalization", late=True)
+@rule(*_NORMS, late=True)
 def norm_in_four_axes(node: ir.Node, make: Maker) -> ir.Value | None:
     """A norm of a tensor with over four axes -> the same on a Reshape."""
     x, *parameters = operands(node)
@@ -188,10 +194,13 @@ def norm_in_four_axes(node: ir.Node, make: Maker) -> ir.Value | None:
         return make.reshape(make.like(node, view, *parameters), shape)
     first = axis_of(node, -1)
     size = math.prod(shape[first:])
-    if any(shape_of(each) != shape[first:] or constant(each) is None for each in parameters):
+    known = [data for each in parameters if (data := constant(each)) is not None]
+    if len(known) < len(parameters) or any(
+        math.prod(data.shape[: first - len(shape)]) > 1 for data in known
+    ):
         return None
     view = make.reshape(x, (1, math.prod(shape[:first]), size))
-    flat = [make.reshape(each, (size,)) for each in parameters]
+    flat = [np.broadcast_to(data, (1,) * first + shape[first:]).flatten() for data in known]
     return make.reshape(make.like(node, view, *flat, axis=-1), shape)
 
 
