@@ -124,6 +124,10 @@ KNAPPER_API knapper_status knapper_run(knapper_model* model);
 KNAPPER_API knapper_status knapper_get_output(knapper_model* model, int32_t index, void* data,
                                               size_t size, int32_t type);
 
+/* Models of one process that have a priority above 0 take turns on the NPU, or on the simulator's
+ * stand-in for it. A run gives way to a higher priority at the model's cuts. The default is 0. */
+KNAPPER_API knapper_status knapper_set_priority(knapper_model* model, int32_t priority);
+
 /* A pool runs several samples at once: one on each of the model's NPU cores (all of the chip's, if
  * it names none), or on each of the simulator's threads. Using it counts as using the model.
  * It serves the set of shapes that is selected when it is created, and only while that is. */

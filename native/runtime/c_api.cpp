@@ -135,6 +135,13 @@ knapper_status knapper_set_input(knapper_model* model, int32_t index, const void
   });
 }
 
+knapper_status knapper_set_priority(knapper_model* model, int32_t priority) {
+  return guarded([&] {
+    if (priority < 0) reject_argument("a priority can't be negative");
+    present(model, "the model")->set_priority(priority);
+  });
+}
+
 knapper_status knapper_run(knapper_model* model) {
   return guarded([&] { present(model, "the model")->context()->run(); });
 }

@@ -6,6 +6,7 @@
 
 #include "runtime/elementwise.h"
 #include "runtime/error.h"
+#include "runtime/turns.h"
 
 namespace knapper {
 namespace {
@@ -178,7 +179,14 @@ void Context::run(double* seconds) {
   const Workspace memory = workspace();
   const std::vector<Segment>& segments = program_->segments;
   if (seconds) std::fill_n(seconds, program_->layers.size(), 0.0);
+  Turn turn(priority, cores_);
   for (size_t layer = 0, next; layer < program_->layers.size(); layer = next) {
+    if (program_->host_layers[layer]) {
+      turn.leave();
+    } else {
+      if (program_->is_cut[layer]) turn.offer();
+      turn.take();
+    }
     const auto start = seconds ? Clock::now() : Clock::time_point();
     next = program_->host_layers[layer] ? host_.run(layer, memory) : layer + 1;
     for (size_t i = 0; i < segments.size(); ++i) {
@@ -189,6 +197,7 @@ void Context::run(double* seconds) {
     for (const Step& step : program_->layers[layer]) step(memory);
     if (seconds) seconds[layer] += std::chrono::duration<double>(Clock::now() - start).count();
   }
+  turn.leave();
   std::vector<HostValue> outputs;
   for (const Port& port : program_->outputs) outputs.push_back(host_[port.tensor]);
   show_outputs(std::move(outputs));

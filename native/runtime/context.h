@@ -37,6 +37,7 @@ class Context {
   // `get_output` reads these until the next run. If there are none, it fails.
   void show_outputs(std::vector<HostValue> outputs);
 
+  int priority = 0;      // see Turn
   bool selected = true;  // whether its model now uses this set of shapes
 
  private:

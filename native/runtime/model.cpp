@@ -66,6 +66,7 @@ void Model::select(int index) {
   selected_ = index;
   context()->selected = true;
   set_custom(custom_);
+  set_priority(priority_);
 }
 
 void Model::set_custom(CustomCallback callback) { context()->host().custom = custom_ = callback; }

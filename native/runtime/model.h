@@ -23,6 +23,7 @@ class Model {
   int selected() const { return selected_; }
   const std::shared_ptr<Context>& context() const { return sets_[selected_].context; }
   void set_custom(CustomCallback callback);
+  void set_priority(int priority) { context()->priority = priority_ = priority; }
 
   // Null if there is none.
   const knapper_tensor_info* input(int set, int index) const;
@@ -41,7 +42,7 @@ class Model {
   Settings settings_;
   std::vector<Byte> file_;  // kept only if there are several sets
   std::vector<ShapeSet> sets_;
-  int selected_ = 0;
+  int selected_ = 0, priority_ = 0;
   CustomCallback custom_ = nullptr;
 };
 

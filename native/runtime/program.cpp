@@ -135,6 +135,10 @@ Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool
   }
   layers.resize(layer_records.size());
   host_layers.resize(layers.size());
+  is_cut.resize(layers.size());
+  if (records[0].has("cuts")) {
+    for (int64_t cut : records[0].ints("cuts", 0, int64_t(layers.size()) - 1)) is_cut[cut] = true;
+  }
   tensor_count = tensors.size();
   if (on_npu) segments = read_segments(records, tensors, inputs, layers.size());
   for (const Segment& segment : segments) {

@@ -43,6 +43,7 @@ struct Program {
   std::vector<std::vector<Step>> layers;              // those in a segment have no steps
   std::vector<std::optional<HostLayer>> host_layers;  // per layer
   std::vector<Segment> segments;                      // in running order; none when simulating
+  std::vector<bool> is_cut;  // per layer: a more urgent model may run before it
   size_t tensor_count = 0;
   int64_t arena_size = 0, scratch_size = 0;
 };

@@ -58,6 +58,7 @@ void RunPool::submit() {
   }
   auto job = std::make_unique<Job>();
   job->inputs = front_->save_inputs();
+  job->priority = front_->priority;
   uncollected_.push_back(std::move(job));
   try {
     const std::lock_guard<std::mutex> lock(mutex_);
@@ -92,6 +93,7 @@ void RunPool::serve(Context& context) {
     lock.unlock();
     try {
       context.restore_inputs(std::move(job.inputs));
+      context.priority = job.priority;
       context.run();
       job.outputs = context.save_outputs();
     } catch (...) {

@@ -27,6 +27,7 @@ class RunPool {
     Context::Inputs inputs;
     std::vector<HostValue> outputs;
     std::exception_ptr failure;
+    int priority = 0;
     bool done = false;
   };
 

@@ -52,6 +52,7 @@ def convert(
     batch_size: int = 1,
     constants: Mapping[str, Any] | None = None,
     split_outputs: bool = False,
+    prune: bool = False,
     optimization_level: int = 3,
     disabled_rules: str | Sequence[str] | None = None,
     op_target: Mapping[str, str] | None = None,
@@ -70,6 +71,7 @@ def convert(
     batch_size: how many samples a model for one sample shall take at once.
     constants: values, by name, for inputs that then cease to be inputs.
     split_outputs: give the parts of a joined head as separate outputs.
+    prune: remove the channels that are constant or unread.
     optimization_level, disabled_rules: how much is rewritten, from 0 to 3, and by which rules not.
     op_target: "cpu" or "npu", by the name of a layer, of its output or of its operator.
 
@@ -94,6 +96,7 @@ def convert(
         dataset,
         effort,
         io,
+        prune=prune,
         optimization_level=optimization_level,
         disabled_rules=[disabled_rules]
         if isinstance(disabled_rules, str)

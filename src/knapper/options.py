@@ -63,6 +63,7 @@ class BuildOptions:
     effort: str = "balanced"
     io: str = "auto"
     per_channel: bool = True
+    prune: bool = False
     optimization_level: int = 3
     disabled_rules: Sequence[str] = ()
     # "cpu" or "npu", by the name of a layer, of its output or of its operator

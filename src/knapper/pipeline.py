@@ -76,7 +76,7 @@ def _build_program(
     dataset = (
         None if options.dataset is None else open_dataset(options.dataset, source.inputs, crop=crop)
     )
-    requests = requested_layers(source.model, options.op_target)
+    requests = requested_layers(source.model, options.op_target, dataset is not None)
 
     progress.stage("Rewriting")
     reference = accuracy.run_original(source, dataset)

@@ -1,19 +1,21 @@
 """Rewrites a model, checks it against the original, and does without any rule that is wrong."""
 
 import bisect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from knapper.accuracy import Reference, normalized, relative_error
 from knapper.errors import ModelError, OptionError
 from knapper.fitting.qdq import is_prequantized
+from knapper.graph.editing import Editor
 from knapper.graph.reference import FloatSession
 from knapper.importers import SourceModel
 from knapper.options import BuildOptions
 from knapper.partition.requests import requested_layers
 from knapper.rewrite import Rewritten, rewrite, unchanged
 from knapper.rewrite.families import ALL_RULES
+from knapper.rewrite.pruning import prune_channels
 from knapper.targets import Target
 
 _TOLERANCE = 2e-3  # exact rules only reorder float32 sums
@@ -31,7 +33,7 @@ def rewrite_safely(
     source: SourceModel, reference: Reference, target: Target, options: BuildOptions
 ) -> tuple[Rewritten, list[str]]:
     """Returns notices too."""
-    pinned, _ = requested_layers(source.model, options.op_target)
+    pinned, _ = requested_layers(source.model, options.op_target, not reference.synthetic)
     judge = _Judge(source, reference)
 
     def attempt(disabled: list[str]) -> _Attempt:
@@ -70,6 +72,14 @@ def rewrite_safely(
             f"With the rule '{guilty}' the model {result.fault}, so it was converted without it."
         )
         result = attempt(disabled := [*disabled, guilty])
+    if options.prune and result.rewritten.lowerable:
+        count = prune_channels(Editor(result.rewritten.model))
+        if fault := judge.fault_of(result.rewritten) if count else None:
+            return rewrite_safely(source, reference, target, replace(options, prune=False))[0], [
+                *notices,
+                f"Pruned, the model {fault}, so it was not pruned.",
+            ]
+        notices.append(f"Pruning removed {count} channel(s) that were constant or unread.")
     return result.rewritten, notices
 
 

@@ -10,12 +10,13 @@ from knapper.cli.convert import convert
 from knapper.cli.export import export
 from knapper.cli.inspect import inspect
 from knapper.cli.run import run
+from knapper.cli.segment import segment
 from knapper.cli.selftest import selftest
 from knapper.cli.vendor import vendor
 from knapper.errors import KnapperError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, check, run, inspect, export, selftest):
+for command in (convert, check, run, inspect, export, segment, selftest):
     app.command()(command)
 app.add_typer(vendor)
 

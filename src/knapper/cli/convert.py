@@ -44,6 +44,9 @@ def convert(
     batch_size: model_options.BatchSize = 1,
     constants: model_options.Constants = None,
     split_outputs: model_options.SplitOutputs = False,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove the channels that are constant or unread.")
+    ] = False,
     optimization_level: model_options.OptimizationLevel = 3,
     disabled_rules: model_options.DisabledRules = None,
     op_targets: model_options.OpTargets = None,
@@ -79,6 +82,7 @@ def convert(
         dataset,
         effort,
         io,
+        prune=prune,
         optimization_level=optimization_level,
         disabled_rules=disabled_rules or (),
         op_target=parse_op_targets(op_targets),

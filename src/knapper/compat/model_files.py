@@ -1,14 +1,15 @@
 """What export_rknn writes and load_rknn reads: our format, or a real .rknn with ours beside it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from knapper.compat.log import Log
-from knapper.errors import ModelError, VendorError
+from knapper.errors import ModelError, OptionError, VendorError
+from knapper.estimate.cuts import cut
 from knapper.files import read_file
-from knapper.modelfile import read_program
+from knapper.modelfile import encode, read_program
 from knapper.modelfile.container import MAGIC
 from knapper.runtime.model import Model
 from knapper.vendor.chips import check_served
@@ -84,6 +85,26 @@ def write_model(
             f"effect on it: {', '.join(unused)}."
         )
     return None
+
+
+def cut_model(model: Model, layer_ids: Sequence[int], log: Log) -> Model:
+    """The IDs are those of eval_perf's table, which counts from 1."""
+    program = read_program(model._data, "the model")
+    count = len(program.layers)
+    if (
+        not isinstance(layer_ids, list | tuple)
+        or not layer_ids
+        or not all(each in range(1, count + 1) for each in layer_ids)
+    ):
+        raise OptionError(
+            f"sync_uids is {layer_ids!r}. List layer IDs from 1 to {count}, as eval_perf shows "
+            "them."
+        )
+    for notice in cut(
+        program, [program.layers[int(each) - 1].outputs[0].name for each in layer_ids]
+    ):
+        log.warning(f"export_rknn_sync_model: {notice}")
+    return Model(encode(program), origin="the segmented model")
 
 
 def _has_segments(model: Model) -> bool:

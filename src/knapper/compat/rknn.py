@@ -15,7 +15,7 @@ from knapper import api, custom_ops
 from knapper.compat.arrays import in_model_layout
 from knapper.compat.attached import AttachedModel
 from knapper.compat.log import Log, on_failure
-from knapper.compat.model_files import ForeignModel, read_model, write_model
+from knapper.compat.model_files import ForeignModel, cut_model, read_model, write_model
 from knapper.compat.settings import (
     DEFAULT_ALGORITHM,
     Settings,
@@ -209,6 +209,21 @@ class RKNN:
         self._model = write_model(model, path, self._vendor_config(), self._log) or model
         for name in kwargs:
             self._log.warning(f"export_rknn: the argument '{name}' has no effect.")
+        return 0
+
+    @on_failure(-1)
+    def export_rknn_sync_model(
+        self, input_model: PathLike, sync_uids: list[int], output_model: PathLike
+    ) -> int:
+        model = read_model(_path(input_model))
+        if isinstance(model, ForeignModel):
+            raise ModelError(model.explanation)
+        write_model(
+            cut_model(model, sync_uids, self._log),
+            _path(output_model),
+            self._vendor_config(),
+            self._log,
+        )
         return 0
 
     @on_failure(-1)

@@ -42,6 +42,7 @@ _HANDLED = {
     "quant_img_RGB2BGR",
     "dynamic_input",
     "op_target",
+    "model_pruning",
     *_CHOICES,
     *_FOR_THE_COMPILER,
 }
@@ -90,6 +91,7 @@ def read_settings(config: Callable[..., Any], given: dict[str, Any], log: Log) -
             effort="balanced" if given["quantized_algorithm"] is DEFAULT_ALGORITHM else "fast",
             per_channel=given["quantized_method"] == "channel",
             optimization_level=given["optimization_level"],
+            prune=bool(given["model_pruning"]),
             disabled_rules=our_rules,
             op_target=given["op_target"] or {},
         ),

@@ -33,7 +33,7 @@ def _records(program: Program) -> list[Record]:
     index = {tensor: position for position, tensor in enumerate(program.tensors())}
     model = {"target": program.target, "arithmetic": ARITHMETIC, "arena_size": program.arena_size}
     return [
-        Record("model", model),
+        Record("model", model | {"cuts": program.cuts}),
         *map(_tensor_record, index),
         *(_input_record(port, index[port.tensor]) for port in program.inputs),
         *(
@@ -121,6 +121,7 @@ def decode(data: bytes) -> Program:
 
 def _program(model: Record, *records: Record) -> Program:
     program = Program(model.fields["target"], [], [], [], model.fields["arena_size"].item())
+    program.cuts = ints(model.fields.get("cuts", ()))
     tensors: list[Tensor] = []
     for record in records:
         fields = record.fields

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from knapper.errors import OptionError
-from knapper.graph.values import operand, producer
 from knapper.lower.node import obstacle
 from knapper.partition.schedule import Run, schedule
 from knapper.partition.trimming import not_worth_crossing
@@ -28,7 +27,6 @@ def partition(
     to_cpu: Container[str] = (),
     to_npu: Container[str] = (),
     lowerable: bool = True,
-    inputs_known: bool = True,
 ) -> Partition:
     """`to_cpu` and `to_npu` hold the names of layers."""
     graph = model.graph
@@ -41,20 +39,5 @@ def partition(
             )
         if reason or node.name in to_cpu:
             reasons[node] = reason or BY_REQUEST
-        elif not inputs_known and node.name not in to_npu and _cancels_an_input(node):
-            reasons[node] = "only differences within its input count, and float16 may lose them"
     reasons |= dict.fromkeys(not_worth_crossing(graph, set(reasons), to_npu), TOO_LIGHT)
     return Partition(schedule(list(graph), reasons), reasons)
-
-
-def _cancels_an_input(node: ir.Node) -> bool:
-    """A softmax of a model's input, whole or spelled out. Any offset is a valid input to it."""
-    if (
-        node.op_type not in ("Softmax", "LogSoftmax", "Sub")
-        or not operand(node, 0).is_graph_input()
-    ):
-        return False
-    if node.op_type != "Sub":
-        return True
-    largest = producer(operand(node, 1), "ReduceMax")
-    return largest is not None and largest.inputs[0] is node.inputs[0]

@@ -9,6 +9,8 @@ from knapper.graph.values import attribute, constant, operand, optional_operand,
 from knapper.rewrite.axes import LONGEST_MATRIX_AXIS, around, largest_divisor, multiplied
 from knapper.rewrite.engine import Maker, rule
 
+_TESTS = ("Equal", "IsInf", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+
 
 @rule("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", late=True)
 def reduce_by_windows(node: ir.Node, make: Maker) -> ir.Value | None:
@@ -17,6 +19,8 @@ def reduce_by_windows(node: ir.Node, make: Maker) -> ir.Value | None:
     shape, named = shape_of(x), np.empty(0, np.int64) if given is None else constant(given)
     if named is None or 0 in shape or "reduce" not in make.limits.missing_layers:
         return None
+    if any(user.op_type in _TESTS for user in node.outputs[0].consumers()):
+        return None  # it ends on the host anyway, where a pool would not give back -inf
     make.because("operator", node.op_type, "it only on the CPU")
     everything = not named.size and not attribute(node, "noop_with_empty_axes", 0)
     axes = range(len(shape)) if everything else {int(a) % len(shape) for a in named.ravel()}

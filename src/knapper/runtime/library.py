@@ -64,6 +64,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "shape_set_input": (POINTER(TensorInfo), c_void_p, c_int32, c_int32),
     "select_shape_set": (c_int32, c_void_p, c_int32),
     "set_input": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_int32, c_uint32),
+    "set_priority": (c_int32, c_void_p, c_int32),
     "run": (c_int32, c_void_p),
     "get_output": (c_int32, c_void_p, c_int32, c_void_p, c_size_t, c_int32),
     "pool_create": (c_int32, c_void_p, POINTER(c_void_p)),

@@ -80,6 +80,13 @@ class Model:
         picture = Path(image) if isinstance(image, str | os.PathLike) else np.asarray(image)
         return self.run(fit_picture(picture, self._engine.specs[0]))
 
+    def set_priority(self, priority: int) -> None:
+        """Above 0, its runs take turns with those of this process's other such models.
+
+        A run gives way to a higher priority at the model's cuts (`knapper segment`).
+        """
+        self._engine.set_priority(priority)
+
     def save(self, path: PathLike) -> None:
         """Writes the .knap file. If that fails, a file already at `path` stays whole."""
         write_file(Path(path), self._data)

@@ -1,5 +1,6 @@
 """Which runs of a program's layers are compiled, and a run as a program of its own."""
 
+import bisect
 import itertools
 from dataclasses import dataclass
 
@@ -22,10 +23,11 @@ class Run:
 def runs_of(program: Program) -> list[Run]:
     layers = program.layers
     buildable = [not layer.is_host_side and _vendor_can_build(layer) for layer in layers]
-    if layers and all(buildable):
+    if layers and all(buildable) and not program.cuts:
         return [Run(0, len(layers), compiled=True)]  # whatever it does, it makes a file to deploy
     runs = []
-    for together, group in itertools.groupby(range(len(layers)), buildable.__getitem__):
+    kinds = [(each, bisect.bisect(program.cuts, index)) for index, each in enumerate(buildable)]
+    for (together, _), group in itertools.groupby(range(len(layers)), kinds.__getitem__):
         indices = list(group)
         if together:
             worthwhile = any(_computes_on_the_npu(layers[index]) for index in indices)

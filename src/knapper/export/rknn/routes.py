@@ -20,6 +20,8 @@ from knapper.vendor.process import Toolkit, ToolkitFailure
 _HARMFUL_RULES = ("fuse_concat_conv",)
 # This one makes attention a single layer, on which the compiler crashes in int8.
 _FUSE_ATTENTION = "fuse_exmatmul_add_mul_exsoftmax13_exmatmul_to_sdpa"
+# And this one can fire for ever where a 4-D int8 input is reshaped.
+_SWAP_RESHAPE = "swap_reshape_transpose_v2"
 
 
 @dataclass
@@ -31,8 +33,7 @@ class Built:
 
 def by_qdq_graph(toolkit: Toolkit, piece: Program, options: CompileOptions) -> Built:
     """Route 1: the graph itself says how it is quantized."""
-    int8_products = any(each.op == "matmul" and each.dtype == "int8" for each in piece.layers)
-    disabled = [_FUSE_ATTENTION] if int8_products else []
+    disabled = _rules_that_fail_on(piece)
     while True:
         writer = _load(toolkit, piece, options, quantized=True, disabled=disabled)
         try:
@@ -44,6 +45,16 @@ def by_qdq_graph(toolkit: Toolkit, piece: Program, options: CompileOptions) -> B
             if not (blamed := _blamed_rules(toolkit.log, disabled)):
                 return _exported(toolkit, writer)
         disabled += blamed
+
+
+def _rules_that_fail_on(piece: Program) -> list[str]:
+    layers = [layer for layer in piece.layers if layer.dtype == "int8"]
+    maps = {port.tensor for port in piece.inputs if len(port.tensor.shape) == 4}
+    fails = {
+        _FUSE_ATTENTION: any(layer.op == "matmul" for layer in layers),
+        _SWAP_RESHAPE: any(layer.op == "reshape" and layer.inputs[0] in maps for layer in layers),
+    }
+    return [rule for rule, applies in fails.items() if applies]
 
 
 def _blamed_rules(log: str, disabled: Sequence[str]) -> list[str]:

@@ -1,0 +1,41 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from knapper.api import load
+from knapper.cli.output import JsonFlag, print_json, print_notices, print_table
+from knapper.errors import OptionError
+from knapper.files import write_file
+
+
+def segment(
+    model: Annotated[Path, typer.Argument(help="A .knap file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .knap file to write.")],
+    after: Annotated[
+        list[str] | None, typer.Option(metavar="LAYER", help="A layer to cut after. Repeatable.")
+    ] = None,
+    budget_ms: Annotated[
+        float | None,
+        typer.Option(metavar="MS", help="Cut so that no piece's estimated time is longer."),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Cut a model into pieces, between which a more urgent model can use the NPU."""
+    from knapper.estimate.cuts import cut, pieces_of
+    from knapper.modelfile import encode, read_program
+
+    if not after and budget_ms is None:
+        raise OptionError("Say where to cut, with --after or --budget-ms.")
+    program = read_program(load(model)._data, str(model))
+    notices = cut(program, after or (), budget_ms)
+    write_file(output, encode(program))
+    pieces = pieces_of(program)
+    if as_json:
+        print_json({"file": str(output), "pieces": list(map(asdict, pieces)), "warnings": notices})
+    else:
+        print(f"Wrote {output}, in {len(pieces)} piece(s)")
+        rows = [(f"{each.time_ms:.2f}", each.first_layer, each.last_layer) for each in pieces]
+        print_table(("Estimated ms", "From", "To"), rows, right=[0])
+    print_notices(notices)
