@@ -6,5 +6,5 @@ from knapper.vendor.process import Toolkit
 @pytest.fixture(scope="package")
 def toolkit(vendor_python):
     """One process for many builds: starting it takes longer than a small one."""
-    with Toolkit(vendor_python) as running:
+    with Toolkit(vendor_python, time_limit=300) as running:
         yield running

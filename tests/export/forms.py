@@ -20,6 +20,7 @@ FORMS = {
     "scalar": lambda g: g.Mul(g.input(low=1, high=2), picture(g)),
     "to_scalar": lambda g: g.ReduceMax(picture(g), keepdims=0),
     "vector": lambda g: g.MatMul(g.input(16), g.random(16, 8)),
+    "rows": lambda g: g.Gemm(g.input(50, 1568), g.random(1568, 128)),
     "batch": lambda g: g.Conv(g.input(5, 8, 4, 4), g.random(8, 8, 1, 1)),
     "rank_5": lambda g: g.Mul(g.input(2, 3, 4, 5, 6), g.input(2, 1, 4, 5, 6)),
     "rank_6": lambda g: g.Sigmoid(g.input(2, 3, 2, 4, 2, 5)),

@@ -187,3 +187,15 @@ def test_attached_board_refuses_segments(bench, tmp_path, capsys):
     rknn = RKNN()
     assert [rknn.load_rknn(tmp_path / "m.knap"), rknn.init_runtime("rk3588")] == [0, -1]
     assert "only a single .rknn" in capsys.readouterr().err
+
+
+def test_mask_rcnn_as_one_graph(shared):
+    folder = shared / "models" / "onnx" / "maskrcnn_small"
+    model = knapper.convert(folder / "maskrcnn_small.onnx")
+    graph = checked(decode(model._data))
+    (picture,) = np.load(folder / "input.npz").values()
+    found = run_onnx(graph, {graph.graph.input[0].name: np.float32(picture) / 255})
+    expected = list(np.load(folder / "reference.npz").values())
+    assert [each.shape for each in found] == [each.shape for each in expected]
+    np.testing.assert_allclose(found[2], expected[2], atol=0.01)  # the scores
+    assert [len(each.type.tensor_type.shape.dim) for each in graph.graph.output] == [2, 1, 1, 4]

@@ -92,12 +92,17 @@ def test_neighbours_of_different_types_come_out_as_planned(toolkit, monkeypatch,
     assert list(types.values()) == ["float16" if index in float16 else "int8" for index in range(3)]
 
 
-def test_mask_rcnn_compiles_in_segments(toolkit, shared):
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.02), ("int8", 0.15)])
+def test_mask_rcnn_compiles_in_segments(toolkit, shared, dtype, tolerance):
     folder = shared / "models" / "onnx" / "maskrcnn_small"
-    program = decode(knapper.convert(folder / "maskrcnn_small.onnx")._data)
-    audit = compile_with(toolkit, program, sample=list(np.load(folder / "input.npz").values()))
+    sample = list(np.load(folder / "input.npz").values())
+    dataset = [tuple(sample)] if dtype == "int8" else None
+    program = decode(
+        knapper.convert(folder / "maskrcnn_small.onnx", dataset=dataset, std=255)._data
+    )
+    audit = compile_with(toolkit, program, sample=sample)
     assert audit.notes == audit.error_lines == []
-    assert max(each.between_simulators for each in audit.agreements) < 0.02
+    assert max(each.between_simulators for each in audit.agreements) < tolerance
     compiled = {
         layer
         for each in program.compiled

@@ -68,19 +68,29 @@ def caveats(program: Program, model: onnx.ModelProto) -> list[str]:
     return found
 
 
+def _run_sample(model: onnx.ModelProto, program: Program) -> list[np.ndarray]:
+    arrays = list(map(as_in_the_source, program.inputs, sample_for(program)))
+    return FloatSession(ir.from_proto(model)).run(arrays)
+
+
 def _settle_ranks(model: onnx.ModelProto, program: Program) -> None:
-    """The shape (-1,) stands for an unknown rank too, so ONNX's inference has to decide."""
-    doubtful = [i for i, port in enumerate(program.outputs) if port.tensor.shape == (-1,)]
-    if not doubtful:
+    """The shape (-1,) stands for an unknown rank too, so inference or a run has to decide."""
+    ranks = {i: 1 for i, port in enumerate(program.outputs) if port.tensor.shape == (-1,)}
+    if not ranks:
         return
-    for index in doubtful:
+    for index in ranks:
         model.graph.output[index].type.tensor_type.ClearField("shape")
-    inferred = onnx.shape_inference.infer_shapes(model).graph.output
-    for index in doubtful:
-        known = inferred[index].type.tensor_type
-        for _ in range(len(known.shape.dim) if known.HasField("shape") else 1):
-            model.graph.output[index].type.tensor_type.shape.dim.add()
-        model.graph.output[index].type.tensor_type.shape.SetInParent()
+    types = [
+        each.type.tensor_type for each in onnx.shape_inference.infer_shapes(model).graph.output
+    ]
+    inferred = {i: len(types[i].shape.dim) for i in ranks if types[i].HasField("shape")}
+    if len(inferred) < len(ranks):
+        with suppress(ModelError):
+            results = _run_sample(model, program)
+            ranks = {index: results[index].ndim for index in ranks}
+    for index, rank in (ranks | inferred).items():
+        shape = onnx.TensorShapeProto(dim=[onnx.TensorShapeProto.Dimension()] * rank)
+        model.graph.output[index].type.tensor_type.shape.CopyFrom(shape)
 
 
 def _at_vendors_opset(program: Program, newer: onnx.ModelProto) -> onnx.ModelProto | None:
@@ -94,8 +104,7 @@ def _at_vendors_opset(program: Program, newer: onnx.ModelProto) -> onnx.ModelPro
         for ours, settled in zip(older.graph.output, newer.graph.output, strict=True):
             ours.CopyFrom(settled)
         onnx.checker.check_model(older, full_check=True)
-        arrays = list(map(as_in_the_source, program.inputs, sample_for(program)))
-        before, after = (FloatSession(ir.from_proto(each)).run(arrays) for each in (newer, older))
+        before, after = (_run_sample(each, program) for each in (newer, older))
         if all(
             a.shape == b.shape and np.allclose(a, b, equal_nan=True)
             for a, b in zip(before, after, strict=True)

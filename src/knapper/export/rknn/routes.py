@@ -20,7 +20,7 @@ from knapper.vendor.process import Toolkit, ToolkitFailure
 _HARMFUL_RULES = ("fuse_concat_conv",)
 # This one makes attention a single layer, on which the compiler crashes in int8.
 _FUSE_ATTENTION = "fuse_exmatmul_add_mul_exsoftmax13_exmatmul_to_sdpa"
-# And this one can fire for ever where a 4-D int8 input is reshaped.
+# And this one can fire for ever before an int8 Gemm of several rows.
 _SWAP_RESHAPE = "swap_reshape_transpose_v2"
 
 
@@ -49,10 +49,10 @@ def by_qdq_graph(toolkit: Toolkit, piece: Program, options: CompileOptions) -> B
 
 def _rules_that_fail_on(piece: Program) -> list[str]:
     layers = [layer for layer in piece.layers if layer.dtype == "int8"]
-    maps = {port.tensor for port in piece.inputs if len(port.tensor.shape) == 4}
+    products = [layer.inputs[0].shape for layer in layers if layer.op == "linear"]
     fails = {
         _FUSE_ATTENTION: any(layer.op == "matmul" for layer in layers),
-        _SWAP_RESHAPE: any(layer.op == "reshape" and layer.inputs[0] in maps for layer in layers),
+        _SWAP_RESHAPE: any(len(shape) == 2 and shape[0] > 1 for shape in products),
     }
     return [rule for rule, applies in fails.items() if applies]
 
