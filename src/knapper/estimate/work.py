@@ -7,10 +7,10 @@ from knapper.layers import Layer, Program, Tensor
 from knapper.layers.arithmetic import Activate, Add, Binary, Mul
 from knapper.layers.base import Shape
 from knapper.layers.convolution import Conv, ConvTranspose, Linear, MatMul
-from knapper.layers.movement import Concat, Convert, Reshape, Transpose
+from knapper.layers.host import JoinBatch, SplitBatch
+from knapper.layers.movement import Concat, Convert, Gather, Reshape, Slice, Transpose
 from knapper.layers.pooling import Pool
 from knapper.layers.reduction import Norm, Reduce, Softmax
-from knapper.layers.resize import Resize
 
 _STRAIGHT_LINES = ("clip", "leaky_relu")  # every other function goes through a look-up table
 
@@ -22,6 +22,10 @@ class Block:
     channels: int
     positions: int
     itemsize: int
+
+    @property
+    def size(self) -> int:
+        return self.channels * self.positions
 
     @classmethod
     def of(cls, shape: Shape, itemsize: int) -> "Block":
@@ -44,34 +48,43 @@ class Product:
     def is_depthwise(self) -> bool:
         return self.groups > 1 and self.depth == self.width == 1
 
-    @property
-    def macs(self) -> int:
-        return self.positions * self.taps * self.depth * self.width * self.groups
-
 
 @dataclass(frozen=True)
 class Work:
-    kind: str  # product, elementwise, copy, pool, resize, shuffle, normalize, host or free
+    # product, elementwise, pool, normalize, copy, shuffle, host, handover (to the CPU) or free
+    kind: str
     reads: tuple[Block, ...] = ()
     writes: tuple[Block, ...] = ()
     product: Product | None = None
     table: bool = False  # whether its results pass through a look-up table
+    splits: bool = False  # whether it is of a kind that a chip can share among its cores
     host_macs: int = 0
-
-    @property
-    def itemsize(self) -> int:
-        return self.writes[0].itemsize
 
 
 def describe(layer: Layer, on_host: bool) -> Work:
     operands = layer.inputs[:1] if layer.has_weights else layer.inputs
-    reads, writes = tuple(map(_block, operands)), tuple(map(_block, layer.outputs))
+    reads, writes = tuple(map(block_of, operands)), tuple(map(block_of, layer.outputs))
+    if isinstance(layer, Slice | Gather | SplitBatch):
+        reads = writes
+    elif isinstance(layer, JoinBatch):
+        writes = reads
     if on_host:
         return Work("host", reads, writes, host_macs=layer.macs)
-    if isinstance(layer, Reshape) and reads == writes:
+    if isinstance(layer, Reshape) and keeps_layout(layer.inputs[0].shape, layer.output.shape):
         return Work("free")
-    table = layer.activation is not None and layer.activation.function not in _STRAIGHT_LINES
-    return Work(_kind(layer), reads, writes, _product(layer), table)
+    if isinstance(layer, Linear | MatMul):
+        # The second operand takes the place of weights.
+        reads, writes = _matrices(layer.inputs[:1]), _matrices(layer.outputs)
+    splits = isinstance(layer, Conv | Linear | Add | Mul | Concat)
+    splits &= not isinstance(layer, ConvTranspose)
+    return Work(_kind(layer), reads, writes, _product(layer), _needs_table(layer), splits)
+
+
+def keeps_layout(before: Shape, after: Shape) -> bool:
+    """Whether a reshape leaves every value where it is."""
+    if Block.of(before, 1) == Block.of(after, 1):
+        return True
+    return len(before) == len(after) == 4 and math.prod(before[2:]) == math.prod(after[2:])
 
 
 def fused_adds(program: Program, on_host: set[Layer]) -> dict[Layer, Layer]:
@@ -80,20 +93,20 @@ def fused_adds(program: Program, on_host: set[Layer]) -> dict[Layer, Layer]:
     order = {layer: index for index, layer in enumerate(program.layers)}
     fused = {}
     for add in program.layers:
-        if not isinstance(add, Add) or add in on_host or describe(add, False).table:
+        if not isinstance(add, Add) or add in on_host or _needs_table(add):
             continue
         if any(tensor.shape != add.output.shape for tensor in add.inputs):
             continue
-        hosts = [
+        candidates = [
             conv
             for tensor in add.inputs
             if isinstance(conv := producers.get(tensor), Conv)
             and conv not in on_host
             and len(consumers[tensor]) == 1
-            and not describe(conv, False).table
+            and not _needs_table(conv)
         ]
-        if hosts:
-            fused[add] = max(hosts, key=order.__getitem__)
+        if candidates:
+            fused[add] = max(candidates, key=order.__getitem__)
     return fused
 
 
@@ -101,21 +114,22 @@ def with_added_operand(work: Work) -> Work:
     return replace(work, reads=work.reads + work.writes)
 
 
-def can_split(layer: Layer, work: Work, splits_tables: bool) -> bool:
-    """Whether the chip shares it among its cores."""
-    if work.kind == "host" or isinstance(layer, ConvTranspose):
-        return False
-    if isinstance(layer, Conv | Linear):
-        return splits_tables or not work.table
-    if isinstance(layer, MatMul):
-        return splits_tables
-    return isinstance(layer, Add | Mul | Concat) and not work.table
-
-
-def _block(tensor: Tensor) -> Block:
+def block_of(tensor: Tensor) -> Block:
     if tensor.on_host:
         return Block.of(tensor.shape, 4)
     return Block.of(tensor.shape, 1 if tensor.dtype in ("int8", "uint8") else 2)
+
+
+def _matrices(tensors: list[Tensor]) -> tuple[Block, ...]:
+    """Their last axis becomes the channels, whatever their rank."""
+    return tuple(
+        Block(each.shape[-1], each.size // each.shape[-1], block_of(each).itemsize)
+        for each in tensors
+    )
+
+
+def _needs_table(layer: Layer) -> bool:
+    return layer.activation is not None and layer.activation.function not in _STRAIGHT_LINES
 
 
 def _kind(layer: Layer) -> str:
@@ -125,8 +139,6 @@ def _kind(layer: Layer) -> str:
         return "elementwise"
     if isinstance(layer, Pool | Reduce):
         return "pool"
-    if isinstance(layer, Resize):
-        return "resize"
     if isinstance(layer, Softmax | Norm):
         return "normalize"
     return "shuffle" if isinstance(layer, Reshape | Transpose) else "copy"
@@ -135,6 +147,7 @@ def _kind(layer: Layer) -> str:
 def _product(layer: Layer) -> Product | None:
     if isinstance(layer, Conv):
         outputs, depth, *kernel = layer.inputs[1].shape
+        # A transposed one runs as an ordinary one over an input spread out with zeros.
         positions = layer.output.size // outputs
         return Product(positions, math.prod(kernel), depth, outputs // layer.groups, layer.groups)
     if isinstance(layer, Linear):

@@ -43,6 +43,7 @@ _RK3576 = replace(
     buffer_kib=inferred(512),  # half of the 1 MiB that its cores share
     dram_bus_bits=Fact(32),
     largest_input_width=Fact(4096),
+    splits_table_activations=True,
 )
 
 _RK3568 = Target(

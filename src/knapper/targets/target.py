@@ -131,4 +131,5 @@ class Target:
     conv_output_alignment: Fact[int] | None = None
     input_width_alignment: Fact[int] | None = None
     largest_input_width: Fact[int] | None = None
+    splits_table_activations: bool = False  # whether cores can share a layer with SiLU and the like
     first_generation: bool = False  # served by the vendor's older toolkit
