@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from knapper.api import load
+from knapper.cli.model_options import CustomOps, load_custom_ops
 from knapper.cli.output import JsonFlag, print_json, print_notices, printable, progress_bars
 from knapper.errors import OptionError
 from knapper.files import check_output, write_file
@@ -51,6 +52,7 @@ def export(
     ] = None,
     vendor_options: VendorOptions = None,
     time_limit: TimeLimit = None,
+    custom_ops: CustomOps = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Write a converted model as quantized ONNX, or as a .rknn for a board."""
@@ -65,6 +67,7 @@ def export(
     # NAME.onnx is likely to be the source model.
     output = output or Path(f"{model.stem}.{'qdq.onnx' if file_format == 'onnx' else file_format}")
     check_output(output, source=model)
+    load_custom_ops(custom_ops)
     data = load(model)._data
     program = read_program(data, str(model))
     if file_format == "onnx":
