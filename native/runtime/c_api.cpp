@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "knapper.h"
+#include "runtime/compression.h"
 #include "runtime/error.h"
 #include "runtime/mapped_file.h"
 #include "runtime/model.h"
@@ -65,9 +66,14 @@ knapper_options complete(const knapper_options* given) {
 }  // namespace
 
 struct knapper_model : Model {
-  knapper_model(Span file, const knapper_options& options)
-      : Model(file, {choose_kernels(options.isa), choose_threads(options.threads),
-                     options.device == KNAPPER_DEVICE_NPU, options.cores}) {}
+  knapper_model(const std::shared_ptr<MappedFile>& file, const knapper_options& options)
+      : knapper_model(file->span(), options, file->lasts() ? file : nullptr) {}
+  knapper_model(Span file, const knapper_options& options,
+                std::shared_ptr<const void> mapping = nullptr)
+      : Model(file,
+              {choose_kernels(options.isa), choose_threads(options.threads),
+               options.device == KNAPPER_DEVICE_NPU, options.cores},
+              std::move(mapping)) {}
 };
 
 struct knapper_pool : RunPool {
@@ -81,7 +87,8 @@ knapper_status knapper_load(const char* path, const knapper_options* options,
   return guarded([&] {
     *present(model, "the place for the model") = nullptr;
     try {
-      *model = new knapper_model(MappedFile(present(path, "the path")).span(), complete(options));
+      *model = new knapper_model(std::make_shared<MappedFile>(present(path, "the path")),
+                                 complete(options));
     } catch (const Error& error) {
       if (error.status == KNAPPER_ERROR_ARGUMENT) throw;
       throw Error(error.status, "Can't load " + std::string(path) + ": " + error.what());
@@ -181,6 +188,59 @@ KNAPPER_API int64_t knapper_internal_layer_count(const knapper_model* model) {
 
 KNAPPER_API knapper_status knapper_internal_time_layers(knapper_model* model, double* seconds) {
   return guarded([&] { model->context()->run(seconds); });
+}
+
+KNAPPER_API knapper_status knapper_internal_load_descriptor(int32_t descriptor,
+                                                            const knapper_options* options,
+                                                            knapper_model** model) {
+  return guarded([&] {
+    *model = new knapper_model(std::make_shared<MappedFile>(descriptor), complete(options));
+  });
+}
+
+// `result` has room for the values, and `result_size` is 0 if they get no smaller.
+KNAPPER_API knapper_status knapper_internal_compress(const Byte* values, int64_t count,
+                                                     int64_t item_size, const int64_t* zero_points,
+                                                     int64_t rows, Byte* result,
+                                                     int64_t* result_size) {
+  return guarded([&] {
+    const auto compressed = compress(values, {count, item_size, {zero_points, zero_points + rows}});
+    *result_size = int64_t(compressed.size()) < count * item_size ? compressed.size() : 0;
+    std::memcpy(result, compressed.data(), *result_size);
+  });
+}
+
+KNAPPER_API knapper_status knapper_internal_decompress(Byte* values, int64_t count,
+                                                       int64_t item_size,
+                                                       const int64_t* zero_points, int64_t rows,
+                                                       const Byte* compressed, int64_t size) {
+  return guarded([&] {
+    const auto found =
+        decompress({compressed, size}, {count, item_size, {zero_points, zero_points + rows}});
+    std::memcpy(values, found.data(), found.size());
+  });
+}
+
+// Calls `receive` with the fields of a `packed` record, for each set of shapes in turn.
+KNAPPER_API knapper_status knapper_internal_pack(
+    const Byte* file, int64_t size,
+    void (*receive)(const char* isa, int64_t version, const int64_t* layers, const int64_t* sizes,
+                    int64_t count, const Byte* data, int64_t size)) {
+  return guarded([&] {
+    const Kernels& kernels = choose_kernels(nullptr);
+    for (const auto& records : read_sets({file, size})) {
+      PackedWeights packed({}, kernels, nullptr);
+      const Program program(records, kernels, false, packed);
+      Dims layers, sizes;
+      for (const PackedWeights::Piece& piece : packed.handed_out()) {
+        layers.push_back(piece.layer);
+        sizes.push_back(piece.bytes.size);
+      }
+      const std::vector<Byte> data = packed.joined();
+      receive(kernels.name, kPackingVersion, layers.data(), sizes.data(), sizes.size(), data.data(),
+              data.size());
+    }
+  });
 }
 
 KNAPPER_API void knapper_internal_prefer_onnxruntime(const char* path) {

@@ -1,6 +1,9 @@
 #include "runtime/checksum.h"
 
 #include <array>
+#include <cstring>
+
+#include "kernels/crc_folding.h"
 
 namespace knapper {
 namespace {
@@ -23,9 +26,7 @@ Tables make_tables() {
   return tables;
 }
 
-}  // namespace
-
-uint32_t crc32(uint32_t crc, const unsigned char* data, size_t size) {
+uint32_t crc32_by_table(uint32_t crc, const unsigned char* data, size_t size) {
   static const Tables tables = make_tables();
   crc = ~crc;
   for (; size >= kSlices; size -= kSlices, data += kSlices) {
@@ -37,6 +38,20 @@ uint32_t crc32(uint32_t crc, const unsigned char* data, size_t size) {
   }
   for (; size; --size) crc = (crc >> 8) ^ tables[0][(crc ^ *data++) & 0xff];
   return ~crc;
+}
+
+}  // namespace
+
+uint32_t crc32(uint32_t crc, const unsigned char* data, size_t size) {
+  static const CrcFolder fold = crc_folder();
+  const size_t blocks = size / kFoldSize;
+  if (!fold || blocks < 2) return crc32_by_table(crc, data, size);
+  unsigned char state[kFoldSize];
+  std::memcpy(state, data, kFoldSize);
+  for (int i = 0; i < 4; ++i) state[i] ^= ~crc >> 8 * i;
+  fold(state, data + kFoldSize, blocks - 1);
+  crc = crc32_by_table(~0u, state, kFoldSize);
+  return crc32_by_table(crc, data + blocks * kFoldSize, size % kFoldSize);
 }
 
 }  // namespace knapper

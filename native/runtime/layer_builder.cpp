@@ -14,8 +14,8 @@ bool same_elements(const View& a, const View& b) {
 }  // namespace
 
 LayerBuilder::LayerBuilder(const Record& layer, const std::vector<Tensor>& tensors,
-                           const Kernels& chosen, Heap& memory)
-    : record(layer), kernels(chosen), heap(memory) {
+                           const Kernels& chosen, Heap& memory, PackedWeights& packed_weights)
+    : record(layer), kernels(chosen), heap(memory), packed_weights_(packed_weights) {
   const int64_t last = int64_t(tensors.size()) - 1;
   for (int64_t index : record.ints("inputs", 0, last)) inputs_.push_back(&tensors[index]);
   output_ = &tensors[record.integer("outputs", 0, last)];
@@ -27,7 +27,7 @@ const Tensor& LayerBuilder::tensor(size_t index) const {
 }
 
 const Tensor& LayerBuilder::constant(size_t index) const {
-  require(tensor(index).data, "its weights are not constant");
+  require(tensor(index).is_constant(), "its weights are not constant");
   return tensor(index);
 }
 

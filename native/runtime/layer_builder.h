@@ -7,6 +7,7 @@
 #include "runtime/elementwise.h"
 #include "runtime/error.h"
 #include "runtime/memory.h"
+#include "runtime/packed_weights.h"
 #include "runtime/tensor.h"
 
 namespace knapper {
@@ -14,7 +15,7 @@ namespace knapper {
 class LayerBuilder {
  public:
   LayerBuilder(const Record& record, const std::vector<Tensor>& tensors, const Kernels& kernels,
-               Heap& heap);
+               Heap& heap, PackedWeights& packed_weights);
 
   const Record& record;
   const Kernels& kernels;
@@ -36,6 +37,11 @@ class LayerBuilder {
     reject_model("its " + std::string(field) + " '" + text + "' is unknown. Upgrade Knapper");
   }
 
+  // Bytes that follow from the layer's constants. `pack` makes them if the file doesn't hold them.
+  const Byte* packed(int64_t size, const std::function<void(Byte*)>& pack) {
+    return packed_weights_.next(heap, size, pack);
+  }
+
   // Memory that lasts until the layer ends.
   View scratch(Coding coding, const Dims& shape, const Dims& order = {});
 
@@ -55,6 +61,7 @@ class LayerBuilder {
  private:
   const Tensor& tensor(size_t index) const;
 
+  PackedWeights& packed_weights_;
   std::vector<const Tensor*> inputs_;
   const Tensor* output_;
   std::vector<Step> steps_, closing_steps_;

@@ -8,6 +8,7 @@
 #ifndef _WIN32
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #endif
 
@@ -21,12 +22,9 @@ MappedFile::MappedFile(const char* path) {
   if (size == 0) return;
 #ifndef _WIN32
   if (const int descriptor = open(path, O_RDONLY | O_CLOEXEC); descriptor >= 0) {
-    void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    const bool mapped = map(descriptor);
     close(descriptor);
-    if (address != MAP_FAILED) {
-      span_ = {static_cast<const Byte*>(address), int64_t(size)};
-      return;
-    }
+    if (mapped) return;
   }
 #endif
   copy_.resize(size);
@@ -34,6 +32,28 @@ MappedFile::MappedFile(const char* path) {
     throw Error(KNAPPER_ERROR_FILE, "it can't be read. Check its permissions");
   }
   span_ = {reinterpret_cast<const Byte*>(copy_.data()), int64_t(size)};
+}
+
+MappedFile::MappedFile(int descriptor) {
+  if (!map(descriptor)) throw Error(KNAPPER_ERROR_FILE, "it can't be mapped");
+}
+
+bool MappedFile::map([[maybe_unused]] int descriptor) {
+#ifdef _WIN32
+  return false;
+#else
+  struct stat status;
+  if (fstat(descriptor, &status) != 0) return false;
+  int flags = MAP_PRIVATE;
+#ifdef MAP_POPULATE
+  flags |= MAP_POPULATE;  // the checksum is about to read every page
+#endif
+  void* address = mmap(nullptr, status.st_size, PROT_READ, flags, descriptor, 0);
+  if (address == MAP_FAILED) return false;
+  span_ = {static_cast<const Byte*>(address), int64_t(status.st_size)};
+  lasts_ = !(status.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH));
+  return true;
+#endif
 }
 
 MappedFile::~MappedFile() {

@@ -25,17 +25,26 @@ bool starts_set(const Record& record) { return record.kind() == "model"; }
 
 }  // namespace
 
-Model::Model(Span file, const Settings& settings) : settings_(settings) {
-  std::vector<Record> records = read_records(file);
+std::vector<std::vector<Record>> read_sets(Span file) {
+  const std::vector<Record> records = read_records(file);
   require(!records.empty() && starts_set(records[0]), "it has no model record");
-  if (std::count_if(records.begin(), records.end(), starts_set) > 1) {
-    file_.assign(file.data, file.data + file.size);
-    records = read_records({file_.data(), file.size});
-  }
+  std::vector<std::vector<Record>> sets;
   for (const Record& record : records) {
-    if (starts_set(record)) sets_.emplace_back();
-    sets_.back().records.push_back(record);
+    if (starts_set(record)) sets.emplace_back();
+    sets.back().push_back(record);
   }
+  return sets;
+}
+
+Model::Model(Span file, const Settings& settings, std::shared_ptr<const void> mapping)
+    : settings_(settings) {
+  auto sets = read_sets(file);
+  if (sets[0].back().kind() == "packed") mapping_ = std::move(mapping);
+  if (sets.size() > 1 && !mapping_) {
+    file_.assign(file.data, file.data + file.size);
+    sets = read_sets({file_.data(), file.size});
+  }
+  for (auto& records : sets) sets_.emplace_back().records = std::move(records);
   size_t output_count = 0;
   for (ShapeSet& set : sets_) {
     const Declarations declared(set.records);
@@ -46,6 +55,7 @@ Model::Model(Span file, const Settings& settings) : settings_(settings) {
             "its sets of shapes have different numbers of inputs or outputs");
   }
   select(0);
+  if (sets_.size() == 1) mapping_.reset();
 }
 
 void Model::select(int index) {
@@ -55,8 +65,9 @@ void Model::select(int index) {
   }
   ShapeSet& set = sets_[index];
   if (!set.context) {
+    PackedWeights packed(set.records, settings_.kernels, mapping_);
     const auto program =
-        std::make_shared<Program>(set.records, settings_.kernels, settings_.on_npu);
+        std::make_shared<Program>(set.records, settings_.kernels, settings_.on_npu, packed);
     set.output_infos = describe(program->outputs);
     set.output_shapes.resize(program->outputs.size());
     set.context = std::make_shared<Context>(program, settings_.threads, settings_.cores);

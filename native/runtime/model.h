@@ -5,6 +5,9 @@
 
 namespace knapper {
 
+// A file's records, by set of shapes.
+std::vector<std::vector<Record>> read_sets(Span file);
+
 class Model {
  public:
   struct Settings {
@@ -14,8 +17,8 @@ class Model {
     uint32_t cores;
   };
 
-  // The file is not needed afterwards.
-  Model(Span file, const Settings& settings);
+  // The file is not needed afterwards, unless `mapping` is given to keep it in memory.
+  Model(Span file, const Settings& settings, std::shared_ptr<const void> mapping);
 
   int set_count() const { return int(sets_.size()); }
   // Prepares the set on first use. If that fails, the selection stays as it was.
@@ -40,7 +43,9 @@ class Model {
   };
 
   Settings settings_;
-  std::vector<Byte> file_;  // kept only if there are several sets
+  // One of these holds the file if there are several sets.
+  std::vector<Byte> file_;
+  std::shared_ptr<const void> mapping_;
   std::vector<ShapeSet> sets_;
   int selected_ = 0, priority_ = 0;
   CustomCallback custom_ = nullptr;

@@ -122,8 +122,9 @@ Declarations::Declarations(const std::vector<Record>& records) {
   require(!outputs.empty(), "it has no outputs");
 }
 
-Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool on_npu)
-    : kernels(chosen) {
+Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool on_npu,
+                 PackedWeights& packed)
+    : kernels(chosen), mapping(packed.mapping()) {
   const Declarations declared(records);
   const std::vector<Tensor>& tensors = declared.tensors;
   arena_size = declared.arena_size;
@@ -157,7 +158,8 @@ Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool
       if (const auto kind = HostLayer::kind_of(record, tensors)) {
         host_layers[i].emplace(*kind, record, tensors, heap);
       } else {
-        LayerBuilder layer(record, tensors, kernels, heap);
+        packed.start_layer(i);
+        LayerBuilder layer(record, tensors, kernels, heap, packed);
         build_layer(layer);
         layers[i] = layer.finish();
         scratch_size = std::max(scratch_size, layer.scratch_size());

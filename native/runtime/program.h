@@ -4,6 +4,7 @@
 
 #include "runtime/host_layer.h"
 #include "runtime/memory.h"
+#include "runtime/packed_weights.h"
 #include "runtime/segment.h"
 #include "runtime/step.h"
 
@@ -35,10 +36,12 @@ struct Declarations {
 };
 
 struct Program {
-  Program(const std::vector<Record>& records, const Kernels& kernels, bool on_npu);
+  Program(const std::vector<Record>& records, const Kernels& kernels, bool on_npu,
+          PackedWeights& packed);
 
   const Kernels& kernels;
   Heap heap;
+  std::shared_ptr<const void> mapping;  // of the file, if packed weights are used where they lie
   std::vector<Port> inputs, outputs;
   std::vector<std::vector<Step>> layers;              // those in a segment have no steps
   std::vector<std::optional<HostLayer>> host_layers;  // per layer

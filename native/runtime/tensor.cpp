@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "runtime/compression.h"
 #include "runtime/error.h"
 
 namespace knapper {
@@ -37,10 +38,11 @@ Tensor::Tensor(const Record& record, int64_t arena_size)
     for (float scale : scales)
       require(std::isnormal(scale) && scale > 0, "a scale is not positive");
   }
-  if (record.has("data")) {
-    const Span bytes = record.bytes("data");
-    require(bytes.size == count * info.size, "a constant has the wrong size");
-    data = bytes.data;
+  compressed_ = record.has("compressed");
+  if (compressed_ || record.has("data")) {
+    stored_ = record.bytes(compressed_ ? "compressed" : "data");
+    require(compressed_ ? count * info.size <= stored_.size * 8 : count * info.size == stored_.size,
+            "a constant has the wrong size");
     return;
   }
   offset = record.integer("offset", 0, arena_size);
@@ -55,6 +57,14 @@ Tensor::Tensor(const Record& record, int64_t arena_size)
           "a tensor lies outside the arena");
 }
 
+const Byte* Tensor::values() const {
+  if (!compressed_) return stored_.data;
+  if (decompressed_.empty()) {
+    decompressed_ = decompress(stored_, {count_of(shape), about(element).size, zero_points});
+  }
+  return decompressed_.data();
+}
+
 Coding Tensor::coding() const {
   require(!on_host, "a host tensor is used where it can't be");
   require(element != Element::int32 && scales.size() == 1, "a weight is used as an activation");
@@ -63,13 +73,13 @@ Coding Tensor::coding() const {
 }
 
 View Tensor::readable(Heap& heap) const {
-  if (!data) return in_arena();
+  if (!is_constant()) return in_arena();
   const int64_t size = count_of(shape) * item_size(coding().type);
-  return view_of(std::memcpy(heap.allocate<Byte>(size), data, size), coding(), shape);
+  return view_of(std::memcpy(heap.allocate<Byte>(size), values(), size), coding(), shape);
 }
 
 View Tensor::in_arena() const {
-  require(!data, "a constant is written to");
+  require(!is_constant(), "a constant is written to");
   return {coding(), Space::arena, offset, shape, steps};
 }
 

@@ -10,6 +10,9 @@ namespace knapper {
 struct Tensor {
   Tensor(const Record& record, int64_t arena_size);
 
+  bool is_constant() const { return stored_.data; }
+  // A constant's, row-major; valid only while loading. They are decompressed on first use.
+  const Byte* values() const;
   Coding coding() const;  // rejects the tensors that only a layer's weights may be
   View in_arena() const;
   View readable(Heap& heap) const;  // a constant is copied to `heap`
@@ -20,9 +23,13 @@ struct Tensor {
   Dims shape;  // a host tensor's may hold 0, and -1 for a size that a run decides
   std::vector<float> scales = {1.0f};  // one, or one per index of the first axis
   Dims zero_points = {0};
-  const Byte* data = nullptr;  // a constant's values, row-major; valid only while loading
   int64_t offset = 0;
   Dims steps;
+
+ private:
+  Span stored_{};
+  bool compressed_ = false;
+  mutable std::vector<Byte> decompressed_;
 };
 
 }  // namespace knapper

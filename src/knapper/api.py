@@ -13,6 +13,7 @@ from knapper.errors import ModelError, OptionError
 from knapper.files import PathLike, read_file
 from knapper.options import BuildOptions, DatasetSource, ImportOptions, InputRequest
 from knapper.runtime.model import Model
+from knapper.runtime.precompiled import PrecompiledFile
 
 Shape = Sequence[int]
 Shapes = Mapping[str, Shape | None] | Shape | Sequence[Shape]
@@ -32,7 +33,7 @@ def load(
     device: "cpu" simulates. "npu" runs the file's compiled segments on this board's NPU.
     cores: the NPU cores to use, such as [2] or [0, 1, 2]. By default a run takes an idle one.
     """
-    data = read_file(Path(path), "model file", ModelError)
+    data = PrecompiledFile.open(Path(path)) or read_file(Path(path), "model file", ModelError)
     return Model(data, origin=str(path), threads=threads, device=device, cores=cores)
 
 
@@ -53,6 +54,8 @@ def convert(
     constants: Mapping[str, Any] | None = None,
     split_outputs: bool = False,
     prune: bool = False,
+    compress_weights: bool = False,
+    precompile: bool = False,
     optimization_level: int = 3,
     disabled_rules: str | Sequence[str] | None = None,
     op_target: Mapping[str, str] | None = None,
@@ -72,6 +75,8 @@ def convert(
     constants: values, by name, for inputs that then cease to be inputs.
     split_outputs: give the parts of a joined head as separate outputs.
     prune: remove the channels that are constant or unread.
+    compress_weights: make the file smaller, without loss.
+    precompile: also store the weights packed for this CPU, so that the file loads faster.
     optimization_level, disabled_rules: how much is rewritten, from 0 to 3, and by which rules not.
     op_target: "cpu" or "npu", by the name of a layer, of its output or of its operator.
 
@@ -97,6 +102,8 @@ def convert(
         effort,
         io,
         prune=prune,
+        compress_weights=compress_weights,
+        precompile=precompile,
         optimization_level=optimization_level,
         disabled_rules=[disabled_rules]
         if isinstance(disabled_rules, str)

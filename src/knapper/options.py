@@ -64,6 +64,8 @@ class BuildOptions:
     io: str = "auto"
     per_channel: bool = True
     prune: bool = False
+    compress_weights: bool = False
+    precompile: bool = False
     optimization_level: int = 3
     disabled_rules: Sequence[str] = ()
     # "cpu" or "npu", by the name of a layer, of its output or of its operator

@@ -54,7 +54,10 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
     ]
     program, reference, _ = built[0]
     program.variants = [each[0] for each in built[1:]]
-    model = Model(modelfile.encode(program), origin="the converted model")
+    data = modelfile.encode(
+        program, compress_weights=options.compress_weights, precompile=options.precompile
+    )
+    model = Model(data, origin="the converted model")
 
     progress.stage("Comparing with float")
     comparisons = [accuracy.compare(model, each[0], each[1]) for each in built]

@@ -72,17 +72,13 @@ struct Group {
 };
 
 // `taps` neighbouring taps of a kernel row make one segment.
-Group pack_group(Heap& heap, const Filter& filter, const PanelLayout& layout, int64_t first,
+void pack_panels(Byte* panels, const Filter& filter, const PanelLayout& layout, int64_t first,
                  int64_t channels, int64_t taps) {
   const View& w = filter.weights;
   const int64_t size = w.item_size(), depth = w.shape[1];
-  int32_t* zero_points = heap.allocate<int32_t>(channels);
-  const void* bias = filter.folded_bias(heap, first, channels);
-  Byte* panels = heap.allocate<Byte>(layout.size());
   std::vector<Byte> segment(taps * depth * size);
   for (int64_t c = 0; c < channels; ++c) {
     const int32_t zero_point = filter.zero_points[first + c];
-    zero_points[c] = offset_zero_point(zero_point);
     for (int64_t tap = 0; tap < w.shape[2] * w.shape[3]; tap += taps) {
       const Byte* values = filter.tap(first + c, tap / w.shape[3], tap % w.shape[3]);
       if (taps > 1) {
@@ -93,6 +89,16 @@ Group pack_group(Heap& heap, const Filter& filter, const PanelLayout& layout, in
       layout.pack(panels, c, tap / taps, values, taps > 1 ? size : w.steps[1], zero_point);
     }
   }
+}
+
+Group pack_group(LayerBuilder& layer, const Filter& filter, const PanelLayout& layout,
+                 int64_t first, int64_t channels, int64_t taps) {
+  int32_t* zero_points = layer.heap.allocate<int32_t>(channels);
+  std::transform(&filter.zero_points[first], &filter.zero_points[first] + channels, zero_points,
+                 offset_zero_point);
+  const void* bias = filter.folded_bias(layer, first, channels);
+  const Byte* panels = layer.packed(
+      layout.size(), [&](Byte* to) { pack_panels(to, filter, layout, first, channels, taps); });
   return {panels, bias, zero_points, filter.epilogue_from(first)};
 }
 
@@ -130,7 +136,7 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
   const PanelLayout layout(kernel, channels, segments, length);
   std::vector<Group> groups;
   for (int64_t g = 0; g < conv.groups; ++g) {
-    groups.push_back(pack_group(layer.heap, conv.filter, layout, g * channels, channels, taps));
+    groups.push_back(pack_group(layer, conv.filter, layout, g * channels, channels, taps));
   }
 
   const int64_t pixels = output.count() / output.shape[1];

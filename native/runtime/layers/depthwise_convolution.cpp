@@ -5,10 +5,9 @@
 namespace knapper {
 namespace {
 
-const void* pack_weights(Heap& heap, const Filter& filter) {
+void pack_weights(uint32_t* packed, const Filter& filter) {
   const Dims& shape = filter.weights.shape;
   const int64_t taps = shape[2] * shape[3];
-  uint32_t* packed = heap.allocate<uint32_t>(round_up(shape[0], kDepthwiseGroup) * taps);
   for (int64_t c = 0; c < shape[0]; ++c) {
     uint32_t* to = packed + c / kDepthwiseGroup * kDepthwiseGroup * taps + c % kDepthwiseGroup;
     for (int64_t tap = 0; tap < taps; ++tap, to += kDepthwiseGroup) {
@@ -21,7 +20,6 @@ const void* pack_weights(Heap& heap, const Filter& filter) {
       }
     }
   }
-  return packed;
 }
 
 }  // namespace
@@ -31,22 +29,19 @@ void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
   const int64_t channels = output.shape[1], height = output.shape[2];
   Byte* padding = layer.heap.allocate<Byte>(kOverRead);
   std::memset(padding, input.coding.zero_point, kOverRead);
-  const DepthwiseTask shared = {nullptr,
-                                conv.kernel(0),
-                                conv.kernel(1),
-                                conv.stride[1],
-                                conv.dilation[1],
-                                conv.pad[1],
-                                input.shape[3],
-                                input.steps[3],
-                                output.shape[3],
-                                output.steps[3],
-                                channels,
-                                padding,
-                                pack_weights(layer.heap, conv.filter),
-                                conv.filter.folded_bias(layer.heap, 0, channels),
-                                nullptr,
-                                nullptr};
+  const int64_t weight_count =
+      round_up(channels, kDepthwiseGroup) * conv.kernel(0) * conv.kernel(1);
+  const Byte* weights = layer.packed(weight_count * 4, [&](Byte* to) {
+    pack_weights(reinterpret_cast<uint32_t*>(to), conv.filter);
+  });
+  const DepthwiseTask shared = {nullptr,          conv.kernel(0),
+                                conv.kernel(1),   conv.stride[1],
+                                conv.dilation[1], conv.pad[1],
+                                input.shape[3],   input.steps[3],
+                                output.shape[3],  output.steps[3],
+                                channels,         padding,
+                                weights,          conv.filter.folded_bias(layer, 0, channels),
+                                nullptr,          nullptr};
   const auto kernel =
       conv.filter.is_int8() ? layer.kernels.depthwise_i8 : layer.kernels.depthwise_f16;
   const Epilogue epilogue = conv.filter.epilogue;

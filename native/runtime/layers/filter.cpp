@@ -47,8 +47,9 @@ Filter::Filter(LayerBuilder& layer, const Coding& input_coding, const Coding& ou
   require(b.shape == Dims{w.shape[0]}, "its bias has the wrong shape");
   Dims shape = w.shape;
   shape.resize(4, 1);
-  weights = view_of(w.data, plain(input.type), shape);
-  bias = b.data;
+  weights = view_of(nullptr, plain(input.type), shape);
+  source = &w;
+  bias = &b;
   std::vector<float> scales;
   for (int64_t c = 0; c < shape[0]; ++c) {
     zero_points.push_back(int32_t(w.zero_points[c % w.zero_points.size()]));
@@ -63,24 +64,30 @@ Filter Filter::with_taps(int axis, int64_t first, int64_t count, int64_t stride)
     filter.weights = weights.sliced(axis, first, count, stride);
     return filter;
   }
-  static const Byte kZero[2] = {};
   Dims shape = weights.shape;
   shape[axis] = 1;
-  filter.weights = view_of(kZero, weights.coding, {}).broadcast(shape);
+  filter.weights = view_of(nullptr, weights.coding, {}).broadcast(shape);
+  filter.source = nullptr;
   filter.zero_points.assign(shape[0], 0);
   return filter;
 }
 
 const Byte* Filter::tap(int64_t channel, int64_t y, int64_t x) const {
+  static const Byte kZero[2] = {};
+  if (!source) return kZero;
   const Dims& steps = weights.steps;
-  return reinterpret_cast<const Byte*>(weights.offset) + channel * steps[0] + y * steps[2] +
-         x * steps[3];
+  return source->values() + weights.offset + channel * steps[0] + y * steps[2] + x * steps[3];
 }
 
-const void* Filter::folded_bias(Heap& heap, int64_t first, int64_t count) const {
-  uint32_t* folded = heap.allocate<uint32_t>(count + kChannelSlack);
-  std::memcpy(folded, bias + first * 4, count * 4);
-  if (!is_int8()) return folded;
+const void* Filter::folded_bias(LayerBuilder& layer, int64_t first, int64_t count) const {
+  return layer.packed((count + kChannelSlack) * 4, [&](Byte* folded) {
+    fold_bias(reinterpret_cast<uint32_t*>(folded), first, count);
+  });
+}
+
+void Filter::fold_bias(uint32_t* folded, int64_t first, int64_t count) const {
+  std::memcpy(folded, bias->values() + first * 4, count * 4);
+  if (!is_int8()) return;
   const int64_t length = weights.count() / weights.shape[0];
   const auto flat = weights.reshaped({weights.shape[0], length});
   for (int64_t c = 0; c < count; ++c) {
@@ -101,7 +108,6 @@ const void* Filter::folded_bias(Heap& heap, int64_t first, int64_t count) const 
     }
     folded[c] -= uint32_t(input.zero_point) * sum;
   }
-  return folded;
 }
 
 Epilogue Filter::epilogue_from(int64_t first_channel) const {

@@ -17,14 +17,17 @@ struct Filter {
   const Byte* tap(int64_t channel, int64_t y, int64_t x) const;
   // The bias of channels first..first + count, less the input's zero point times their weights,
   // so that kernels can multiply the stored codes.
-  const void* folded_bias(Heap& heap, int64_t first, int64_t count) const;
+  const void* folded_bias(LayerBuilder& layer, int64_t first, int64_t count) const;
   Epilogue epilogue_from(int64_t first_channel) const;
 
   Coding input;
-  View weights;
-  const Byte* bias;
+  View weights;                      // its offset counts from the start of the tensor's values
+  const Tensor *source, *bias;       // without a source, the weights are zeros
   std::vector<int32_t> zero_points;  // per channel
   Epilogue epilogue;
+
+ private:
+  void fold_bias(uint32_t* folded, int64_t first, int64_t count) const;
 };
 
 // `weight_scales` has an entry per channel, or none for float sums.

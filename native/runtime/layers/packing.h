@@ -1,4 +1,4 @@
-// Lays weights out in the panels that a GemmKernel reads.
+// Lays weights out in the panels that a GemmKernel reads. Files store them: see kPackingVersion.
 #pragma once
 
 #include "runtime/memory.h"

@@ -9,6 +9,7 @@ from knapper.cli import model_options
 from knapper.cli.arguments import parse_op_targets
 from knapper.cli.export import TimeLimit, VendorOptions, audit_facts, compile_options, print_audit
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, progress_bars
+from knapper.errors import OptionError
 from knapper.files import check_output
 from knapper.options import BuildOptions
 
@@ -47,6 +48,15 @@ def convert(
     prune: Annotated[
         bool, typer.Option("--prune", help="Remove the channels that are constant or unread.")
     ] = False,
+    compress_weights: Annotated[
+        bool, typer.Option("--compress-weights", help="Make the .knap smaller, without loss.")
+    ] = False,
+    precompile: Annotated[
+        bool,
+        typer.Option(
+            "--precompile", help="Also store weights packed for this CPU, to load faster."
+        ),
+    ] = False,
     optimization_level: model_options.OptimizationLevel = 3,
     disabled_rules: model_options.DisabledRules = None,
     op_targets: model_options.OpTargets = None,
@@ -83,6 +93,8 @@ def convert(
         effort,
         io,
         prune=prune,
+        compress_weights=compress_weights,
+        precompile=precompile,
         optimization_level=optimization_level,
         disabled_rules=disabled_rules or (),
         op_target=parse_op_targets(op_targets),
@@ -91,6 +103,11 @@ def convert(
     output = output or Path(f"{source.stem}.knap")
     check_output(output, source)
     compiles = output.suffix.lower() == ".rknn"
+    if compiles and precompile:
+        raise OptionError(
+            "--precompile prepares a .knap for this CPU, and a .rknn is always compiled for its "
+            "chip. Leave it out, or write a .knap."
+        )
     compiling = compile_options(vendor_options, time_limit, wanted=compiles)
     model_options.load_custom_ops(custom_ops)
 

@@ -91,6 +91,7 @@ def read_settings(config: Callable[..., Any], given: dict[str, Any], log: Log) -
             effort="balanced" if given["quantized_algorithm"] is DEFAULT_ALGORITHM else "fast",
             per_channel=given["quantized_method"] == "channel",
             optimization_level=given["optimization_level"],
+            compress_weights=bool(given["compress_weight"]),
             prune=bool(given["model_pruning"]),
             disabled_rules=our_rules,
             op_target=given["op_target"] or {},

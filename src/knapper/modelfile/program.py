@@ -11,6 +11,7 @@ from knapper.inputs import InputSpec
 from knapper.layers import LAYER_TYPES, Activation, Input, Layer, Output, Program, Tensor
 from knapper.layers.base import ints
 from knapper.layers.program import CompiledSegment
+from knapper.modelfile import native
 from knapper.modelfile.container import Record, read_records, write_records
 from knapper.targets import find_target
 
@@ -23,18 +24,26 @@ def _attributes(kind: type[Layer]) -> list[dataclasses.Field]:
     return [field for field in dataclasses.fields(kind) if field.name not in _COMMON_FIELDS]
 
 
-def encode(program: Program) -> bytes:
-    return write_records(
-        [record for each in (program, *program.variants) for record in _records(each)]
-    )
+class _CompressedProgram(Program):
+    """One read from a compressed file, which stays compressed when it is written again."""
 
 
-def _records(program: Program) -> list[Record]:
+def encode(program: Program, *, compress_weights: bool = False, precompile: bool = False) -> bytes:
+    compress = compress_weights or isinstance(program, _CompressedProgram)
+    programs = [_records(each, compress) for each in (program, *program.variants)]
+    if precompile:
+        packs = native.pack(write_records(list(itertools.chain(*programs))))
+        for records, fields in zip(programs, packs, strict=True):
+            records.append(Record("packed", fields))
+    return write_records(list(itertools.chain(*programs)))
+
+
+def _records(program: Program, compress: bool) -> list[Record]:
     index = {tensor: position for position, tensor in enumerate(program.tensors())}
     model = {"target": program.target, "arithmetic": ARITHMETIC, "arena_size": program.arena_size}
     return [
         Record("model", model | {"cuts": program.cuts}),
-        *map(_tensor_record, index),
+        *(_tensor_record(tensor, compress) for tensor in index),
         *(_input_record(port, index[port.tensor]) for port in program.inputs),
         *(
             Record("output", {"name": port.name, "tensor": index[port.tensor]})
@@ -45,14 +54,17 @@ def _records(program: Program) -> list[Record]:
     ]
 
 
-def _tensor_record(tensor: Tensor) -> Record:
+def _tensor_record(tensor: Tensor, compress: bool) -> Record:
     fields: dict[str, Any] = {"name": tensor.name, "type": tensor.dtype, "shape": tensor.shape}
     if tensor.scale is not None:
         fields |= {"scale": tensor.scale, "zero_point": tensor.zero_point}
     if tensor.on_host:
         fields["host"] = 1
     elif tensor.data is not None:
-        fields["data"] = np.ascontiguousarray(tensor.data).reshape(-1).view(np.uint8).data
+        if compress and (smaller := native.compress(tensor.data, tensor.zero_point)):
+            fields["compressed"] = smaller
+        else:
+            fields["data"] = np.ascontiguousarray(tensor.data).reshape(-1).view(np.uint8).data
     else:
         fields |= {"offset": tensor.offset, "strides": tensor.strides}
     return Record("tensor", fields)
@@ -120,7 +132,9 @@ def decode(data: bytes) -> Program:
 
 
 def _program(model: Record, *records: Record) -> Program:
-    program = Program(model.fields["target"], [], [], [], model.fields["arena_size"].item())
+    compressed = any("compressed" in record.fields for record in records)
+    kind = _CompressedProgram if compressed else Program
+    program = kind(model.fields["target"], [], [], [], model.fields["arena_size"].item())
     program.cuts = ints(model.fields.get("cuts", ()))
     tensors: list[Tensor] = []
     for record in records:
@@ -155,6 +169,10 @@ def _tensor(fields: dict[str, Any]) -> Tensor:
     tensor.scale, tensor.zero_point = fields.get("scale"), fields.get("zero_point")
     if "host" in fields:
         tensor.on_host = True
+    elif "compressed" in fields:
+        tensor.data = native.decompress(
+            fields["compressed"], tensor.dtype, tensor.shape, tensor.zero_point
+        )
     elif "data" in fields:
         tensor.data = np.frombuffer(fields["data"], tensor.dtype).reshape(tensor.shape)
     else:

@@ -15,6 +15,7 @@ from knapper.errors import DataError, DeviceError, KnapperError, ModelError, Opt
 from knapper.inputs import InputSpec
 from knapper.runtime import library as native
 from knapper.runtime.custom import make_callback
+from knapper.runtime.precompiled import PrecompiledFile
 
 _TYPE_CODES = {np.dtype(name): code for code, name in enumerate(native.ELEMENT_TYPES)}
 _RUN_ERRORS = {
@@ -66,7 +67,7 @@ class Engine:
 
     def __init__(
         self,
-        data: bytes,
+        data: bytes | PrecompiledFile,
         origin: str,
         threads: int | None = None,
         isa: str | None = None,
@@ -87,7 +88,12 @@ class Engine:
             native.DEVICES.index(device),
             _core_mask(cores),
         )
-        status = library.knapper_load_memory(data, len(data), options, ctypes.byref(handle))
+        if isinstance(data, PrecompiledFile):
+            status = library.knapper_internal_load_descriptor(
+                data.descriptor, options, ctypes.byref(handle)
+            )
+        else:
+            status = library.knapper_load_memory(data, len(data), options, ctypes.byref(handle))
         if status:
             error = _LOAD_ERRORS.get(status, ModelError)
             raise error(f"Can't load {origin}: {native.last_error()}.")

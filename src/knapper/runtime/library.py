@@ -73,6 +73,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "pool_submit": (c_int32, c_void_p),
     "pool_collect": (c_int32, c_void_p),
     "last_error": (c_char_p,),
+    "internal_load_descriptor": (c_int32, c_int32, POINTER(Options), POINTER(c_void_p)),
     "internal_layer_count": (c_int64, c_void_p),
     "internal_time_layers": (c_int32, c_void_p, c_void_p),
     "internal_prefer_onnxruntime": (None, c_char_p),

@@ -12,6 +12,7 @@ import numpy as np
 from knapper.errors import DataError
 from knapper.files import PathLike, write_file
 from knapper.runtime.engine import Engine, TensorInfo
+from knapper.runtime.precompiled import PrecompiledFile
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -25,15 +26,22 @@ class Model:
 
     def __init__(
         self,
-        data: bytes,
+        data: bytes | PrecompiledFile,
         *,
         origin: str,
         threads: int | None = None,
         device: str = "cpu",
         cores: Sequence[int] | None = None,
     ) -> None:
-        self._data = data
+        self._file = data
         self._engine = Engine(data, origin, threads, device=device, cores=cores)
+
+    @property
+    def _data(self) -> bytes:
+        file = self._file
+        if isinstance(file, PrecompiledFile):
+            self._file = file = file.read()
+        return file
 
     @property
     def device(self) -> str:
