@@ -7,7 +7,14 @@ import typer
 
 from knapper.cli import model_options
 from knapper.cli.arguments import parse_op_targets
-from knapper.cli.export import TimeLimit, VendorOptions, audit_facts, compile_options, print_audit
+from knapper.cli.export import (
+    TimeLimit,
+    VendorOptions,
+    audit_facts,
+    compile_options,
+    main_file,
+    print_audit,
+)
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, progress_bars
 from knapper.errors import OptionError
 from knapper.files import check_output
@@ -140,7 +147,7 @@ def _report(conversion: Conversion, audit: Audit | None, output: Path, as_json: 
         errors = [vars(each) | {"sqnr_db": each.sqnr_db} for each in deviations]
         print_json({"file": str(output), **facts, "errors": errors, "warnings": notices})
     else:
-        print(f"Wrote {output}")
+        print(f"Wrote {main_file(audit, output) if audit else output}")
         print_overview(facts)
     if deviations and not as_json:
         print(f"\nSimulated error against float, on {conversion.comparison.basis}:")
