@@ -262,3 +262,9 @@ def test_real_model_has_no_layer_on_the_host(shared, name):
     (path,) = (shared / "models" / "onnx" / name).glob("*.onnx")
     layers = decode(knapper.convert(path, target="rk3588")._data).layers
     assert {layer.device for layer in layers} == {"npu"}
+
+
+def test_frames_of_a_long_signal_need_no_slice():
+    g = Graph()
+    g.returning(g.Conv(g.input(1, 1, 16000), g.random(8, 1, 400), strides=[160]))
+    assert "Slice" not in [node.op_type for node in rewritten(g).model.graph]

@@ -125,9 +125,12 @@ def _on_blocks(make: Maker, conv: Convolution, blocks: list[int], one_hot: bool)
         Window(math.ceil(w.kernel / block), w.stride // block, 1, 0, w.count)
         for w, block in zip(conv.windows, blocks, strict=True)
     ]
+    # Surplus blocks spare a Slice, which the vendor's compiler can't encode for a long signal.
     outer = [
-        Window(block, block, 1, w.before, after.reach)
-        for w, after, block in zip(conv.windows, inner, blocks, strict=True)
+        Window(block, block, 1, w.before, max(after.reach, (size + w.before) // block))
+        for w, after, block, size in zip(
+            conv.windows, inner, blocks, shape_of(conv.x)[2:], strict=True
+        )
     ]
     if one_hot:
         identity = np.eye(c * bh * bw, dtype=np.float32).reshape(-1, c, bh, bw)
