@@ -105,7 +105,9 @@ class Graph:
             and node.output[0] in self.outputs
         }
         options = {"op_target": pinned, **options}
-        building = BuildOptions(target, dataset, **{"effort": "fast", **options})
+        building = BuildOptions(
+            target, dataset, **({"effort": "fast"} if dataset else {}) | options
+        )
         with tempfile.TemporaryDirectory() as folder:
             return pipeline.convert(self.save(Path(folder, "m.onnx")), ImportOptions(), building)
 

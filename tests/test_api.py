@@ -120,3 +120,8 @@ def test_no_converter_is_imported(classifier_knap, code):
         "cv2",
         *(f"knapper.{s}" for s in stages),
     }
+
+
+def test_effort_without_a_dataset_is_pointed_out(classifier, caplog):
+    knapper.convert(classifier, effort="fast")
+    assert any("without a dataset it has no effect" in message for message in caplog.messages)

@@ -41,7 +41,12 @@ def convert(
 ) -> Conversion:
     find_target(building.target)
     progress.stage(f"Reading {path.name}")
-    return build(import_model(path, importing), building, progress)
+    conversion = build(import_model(path, importing), building, progress)
+    if building.dataset is None and building.effort != BuildOptions.effort:
+        conversion.notices.append(
+            "The effort is about calibration, so without a dataset it has no effect."
+        )
+    return conversion
 
 
 def build(source: SourceModel, options: BuildOptions, progress: Progress = SILENT) -> Conversion:

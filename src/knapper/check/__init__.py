@@ -13,19 +13,23 @@ from knapper.graph.dynamic import multiply_adds
 from knapper.graph.editing import Editor
 from knapper.graph.operators import UNKNOWN_REMEDY, unknown_nodes
 from knapper.importers import SourceModel
+from knapper.layers import READERS
 from knapper.lower.node import device_layers
 from knapper.options import BuildOptions
 from knapper.partition import BY_REQUEST, TOO_LIGHT, partition
 from knapper.partition.requests import requested_layers
 from knapper.plan.placement import refusals
 from knapper.rewrite import rewrite
-from knapper.rewrite.engine import Firing, Rule
+from knapper.rewrite.engine import RULES, Firing, Rule
 from knapper.targets import Target, find_target
 
 _MASKING = "it prepares an attention mask whose values are beyond float16"
 _NOTHING = "Nothing."
 _IN_ONNX_RUNTIME = "Runs it on the CPU, in ONNX Runtime."
-_MOVE_IT = "If it is pre- or post-processing, cut it off with --input or --output-tensor."
+_MOVE_IT = (
+    "Nothing is needed. To avoid the CPU, replace it in the source model, or if it is at either "
+    "end, cut it off with --input or --output-tensor."
+)
 
 
 @dataclass(frozen=True)
@@ -166,6 +170,8 @@ def _of_host(node: ir.Node, reason: str) -> Iterator[Finding]:
             name, op, "none", reason, "host", _IN_ONNX_RUNTIME, "Leave it out of op_target."
         )
     elif not domains.is_join(node):
+        if op in RULES and op not in READERS:
+            reason = "the NPU has no such operator, and no enabled rule covers this form of it"
         yield Finding(
             name,
             op,

@@ -29,9 +29,9 @@ def refusals(layer: Layer, target: Target) -> list[Refusal]:
 
 def _operator(layer: Layer, limits: OperatorLimits) -> Iterator[Refusal]:
     if layer.op in limits.missing_layers or (isinstance(layer, Softmax) and layer.log):
-        yield Refusal("operator", layer.op, "it only on the CPU")
+        yield Refusal("operator", layer.op, "none of this kind on its NPU")
     if layer.activation and layer.activation.function in limits.missing_functions:
-        yield Refusal("function", layer.activation.function, "it only on the CPU")
+        yield Refusal("function", layer.activation.function, "none of this kind on its NPU")
     if (
         layer.activation
         and layer.activation.function == "pow"
@@ -72,4 +72,4 @@ def _pool(layer: Pool, limits: OperatorLimits) -> Iterator[Refusal]:
     if any(layer.overhang):
         yield Refusal("rounding", "ceil mode", "only floor")
     if isinstance(layer, AvgPool) and any(layer.pads) and not layer.count_pads:
-        yield Refusal("average", "without the padding", "it only with the padding")
+        yield Refusal("average", "without the padding", "only one that counts the padding")

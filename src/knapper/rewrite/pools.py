@@ -28,7 +28,7 @@ def _beyond_limits(node: ir.Node, make: Maker) -> list[Window] | None:
     if any(w.after(size) > pad for w, size, pad in zip(windows, sizes, pads[2:], strict=True)):
         make.because("rounding", "ceil mode", "only floor")
     if node.op_type == "AveragePool" and any(pads) and not attribute(node, "count_include_pad", 0):
-        make.because("average", "without the padding", "it only with the padding")
+        make.because("average", "without the padding", "only one that counts the padding")
     if not make.reasons or not all(
         _taps_within(window, 0, size).all() for window, size in zip(windows, sizes, strict=True)
     ):

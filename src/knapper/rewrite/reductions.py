@@ -21,7 +21,7 @@ def reduce_by_windows(node: ir.Node, make: Maker) -> ir.Value | None:
         return None
     if any(user.op_type in _TESTS for user in node.outputs[0].consumers()):
         return None  # it ends on the host anyway, where a pool would not give back -inf
-    make.because("operator", node.op_type, "it only on the CPU")
+    make.because("operator", node.op_type, "none of this kind on its NPU")
     everything = not named.size and not attribute(node, "noop_with_empty_axes", 0)
     axes = range(len(shape)) if everything else {int(a) % len(shape) for a in named.ravel()}
     runs: list[list[int]] = []
@@ -78,7 +78,7 @@ def running_sum_as_product(node: ir.Node, make: Maker) -> ir.Value | None:
     shape = shape_of(x)
     if given is None or 0 in shape or shape[int(given)] > LONGEST_MATRIX_AXIS:
         return None
-    make.because("operator", node.op_type, "it only on the CPU")
+    make.because("operator", node.op_type, "none of this kind on its NPU")
     axis = int(given) % len(shape)
     triangle = np.tri(shape[axis], k=-attribute(node, "exclusive", 0), dtype=np.float32)
     return multiplied(make, x, axis, triangle.T if attribute(node, "reverse", 0) else triangle)
