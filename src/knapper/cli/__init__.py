@@ -9,6 +9,7 @@ from knapper.cli.check import check
 from knapper.cli.convert import convert
 from knapper.cli.export import export
 from knapper.cli.inspect import inspect
+from knapper.cli.profile import profile
 from knapper.cli.run import run
 from knapper.cli.segment import segment
 from knapper.cli.selftest import selftest
@@ -16,7 +17,7 @@ from knapper.cli.vendor import vendor
 from knapper.errors import KnapperError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, check, run, inspect, export, segment, selftest):
+for command in (convert, check, run, inspect, profile, export, segment, selftest):
     app.command()(command)
 app.add_typer(vendor)
 

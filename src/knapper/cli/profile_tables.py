@@ -1,0 +1,212 @@
+"""`profile`'s reports as tables and as CSV."""
+
+import csv
+import io
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from knapper.cli.output import print_table, printable, size_text
+from knapper.errors import shape_text
+from knapper.estimate.report import Report, accuracy_text
+
+_MOST_SHAPES = 2  # of a layer's inputs or outputs, in the table
+# A spreadsheet would run =A1, and turn 1e5, 3/4, true or Mar1 into a value.
+_NOT_TEXT = re.compile(
+    r"[^a-z/_]|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ .]*\d",
+    re.IGNORECASE,
+)
+_CSV_COLUMNS = (
+    *("id", "name", "op", "dtype", "device", "input_shapes", "output_shapes", "cycles", "macs"),
+    *("time_us", "mac_use", "traffic", "bound", "splittable", "live_bytes"),
+)
+
+
+def print_profile(reports: Sequence[Report]) -> None:
+    """The totals come last, where a terminal leaves them in view."""
+    first = reports[0]
+    cores = "split across all cores" if first["cores"] > 1 else "on one core"
+    print(f"Estimated for the {first['target']}, {cores}. No board was measured.\n")
+    _print_layers(reports)
+    print()
+    _print_ranking(reports)
+    if first["pieces"]:
+        print()
+        _print_pieces(reports)
+    if first["shape_sets"]:
+        print()
+        _print_shape_sets(reports)
+    for report in reports:
+        if report["advice"]:
+            print(f"\nAdvice for the {report['target']}, from estimates")
+        for advice in report["advice"]:
+            text = printable(advice["text"])
+            print(
+                textwrap.fill(
+                    text,
+                    100,
+                    initial_indent="- ",
+                    subsequent_indent="  ",
+                    break_on_hyphens=False,
+                    break_long_words=False,
+                )
+            )
+    print()
+    _print_totals(reports)
+    _print_footnotes(reports)
+
+
+def _shapes(shapes: Sequence[Sequence[int]], most: int | None = None) -> str:
+    words = [shape_text(tuple(shape)) if shape else "scalar" for shape in shapes]
+    return " ".join(words if most is None else words[:most] + ["..."] * (len(words) > most))
+
+
+def _time_headings(reports: Sequence[Report], unit: str) -> list[str]:
+    return [f"{r['target']} {unit}" for r in reports] if reports[1:] else [f"Time {unit}"]
+
+
+def _print_layers(reports: Sequence[Report]) -> None:
+    measured = "measured" in reports[0]
+    times = [*_time_headings(reports, "us"), *["This CPU us"] * measured]
+    rows = [
+        (
+            *(row[key] for key in ("id", "op", "dtype", "device")),
+            _shapes(row["input_shapes"], _MOST_SHAPES),
+            _shapes(row["output_shapes"], _MOST_SHAPES),
+            f"{row['cycles']:,}" if row["cycles"] else "",
+            *(f"{report['layers'][index]['time_us']:,.0f}" for report in reports),
+            *([f"{row['measured_us']:,.0f}"] if measured else []),
+            f"{row['mac_use']:.0%}" if row["macs"] and row["device"] == "npu" else "",
+            size_text(row["traffic"]) if row["traffic"] else "",
+            row["bound"],
+            row["name"],
+        )
+        for index, row in enumerate(reports[0]["layers"])
+    ]
+    headings = ["ID", "Operator", "Type", "Device", "Inputs", "Output", "Cycles", *times]
+    headings += ["MAC use", "Traffic", "Bound", "Layer"]
+    print_table(headings, rows, right=[0, *range(6, len(headings) - 2)])
+
+
+def _print_ranking(reports: Sequence[Report]) -> None:
+    times = [{row["op"]: row["time_us"] for row in report["operators"]} for report in reports]
+    rows = [
+        (
+            row["op"],
+            row["count"],
+            *(f"{each[row['op']] / 1e3:,.2f}" for each in times),
+            f"{row['share']:.1%}",
+        )
+        for row in reports[0]["operators"]
+    ]
+    headings = ["Operator", "Layers", *_time_headings(reports, "ms"), "Share"]
+    print_table(headings, rows, right=range(1, len(headings)))
+
+
+def _print_pieces(reports: Sequence[Report]) -> None:
+    rows = [
+        (
+            index + 1,
+            *(f"{report['pieces'][index]['time_ms']:,.2f}" for report in reports),
+            piece["first_layer"],
+            piece["last_layer"],
+        )
+        for index, piece in enumerate(reports[0]["pieces"])
+    ]
+    headings = ["Piece", *_time_headings(reports, "ms"), "From", "To"]
+    print_table(headings, rows, right=range(len(reports) + 1))
+
+
+def _print_shape_sets(reports: Sequence[Report]) -> None:
+    rows = [
+        (
+            _shapes(each["input_shapes"]),
+            *(f"{report['shape_sets'][index]['latency_ms']:,.2f}" for report in reports),
+            "shown here" * (each["input_shapes"] == reports[0]["input_shapes"]),
+        )
+        for index, each in enumerate(reports[0]["shape_sets"])
+    ]
+    headings = ["Shape set", *_time_headings(reports, "ms"), ""]
+    print_table(headings, rows, right=range(1, len(reports) + 1))
+
+
+def _print_totals(reports: Sequence[Report]) -> None:
+    def line(label: str, cell: Callable[[Report], str]) -> list[str]:
+        return [label, *map(cell, reports)]
+
+    def mode(label: str, key: str) -> list[str]:
+        return line(label, lambda report: _mode_text(report["modes"][key], key))
+
+    def part(key: str) -> list[str]:
+        return line(f"  {key}", lambda report: size_text(report["memory_parts"][key]))
+
+    rows = [mode("One core", "one_core")]
+    if any(report["modes"]["split"]["cores"] > 1 for report in reports):
+        rows += [mode("Split across cores", "split"), mode("One copy per core", "copy_per_core")]
+    rows += [line("Error band", _band_text), line("Memory", lambda r: size_text(r["memory"]))]
+    rows += map(part, reports[0]["memory_parts"])
+    headings = line("Estimated", lambda report: report["target"])
+    print_table(headings, rows, right=range(1, len(headings)))
+
+
+def _mode_text(mode: dict[str, Any], key: str) -> str:
+    if key != "one_core" and mode["cores"] == 1:
+        return "has one core"
+    return f"{mode['latency_ms']:,.2f} ms, {mode['fps']:,.1f} FPS"
+
+
+def _band_text(report: Report) -> str:
+    if (band := report["error_band"]) is None:
+        return accuracy_text(report)
+    time = report["modes"]["one_core"]["latency_ms"]
+    return f"{band:.0%}: {time * (1 - band):,.2f} to {time * (1 + band):,.2f} ms"
+
+
+def _print_footnotes(reports: Sequence[Report]) -> None:
+    first, lines = reports[0], [""]
+    if any(report["calibrated"] for report in reports):
+        lines.append("The band is the median error against published timings: half fell outside.")
+    if names := [report["target"] for report in reports if not report["calibrated"]]:
+        lines.append(f"Uncalibrated, and possibly far off: {', '.join(names)}.")
+    if names := [report["target"] for report in reports if not report["native_layout"]]:
+        lines.append(
+            f"Memory is counted without padding, which is unknown, on: {', '.join(names)}."
+        )
+    if peak := first["peak"]:
+        lines.append(
+            f"Live tensors peak at {size_text(peak['bytes'])} on the {first['target']}, in layer "
+            f"{peak['id']} ({peak['name']})."
+        )
+    if count := len(first["unsized_tensors"]):
+        lines.append(
+            f"The host's share leaves out {count} tensor(s) whose size only a run decides."
+        )
+    if measured := first.get("measured"):
+        lines.append(
+            f"Measured in the simulator on this CPU ({measured['isa']}), with made-up inputs: "
+            f"{measured['latency_ms']:,.2f} ms."
+        )
+    print("\n".join(map(printable, lines)))
+
+
+def csv_bytes(reports: Sequence[Report]) -> bytes:
+    """A row per chip and layer. The byte order mark makes spreadsheets read names as UTF-8."""
+    columns = [*_CSV_COLUMNS, *["measured_us"] * ("measured" in reports[0])]
+    writer = csv.writer(text := io.StringIO())
+    headings = ["estimated_time_us" if name == "time_us" else name for name in columns]
+    writer.writerow(["target", "calibrated", *headings])
+    for report in reports:
+        for row in report["layers"]:
+            cells = [_cell(row[name]) for name in columns]
+            writer.writerow([report["target"], report["calibrated"], *cells])
+    return text.getvalue().encode("utf-8-sig")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list):
+        value = _shapes(value)
+        return f"'{value}" if value.startswith("-") else value
+    if isinstance(value, str):
+        return printable(f"'{value}" if _NOT_TEXT.match(value) else value)
+    return round(value, 4) if isinstance(value, float) else value
