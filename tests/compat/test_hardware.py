@@ -180,7 +180,8 @@ def test_the_simulator_never_passes_for_a_board(bench, tmp_path, monkeypatch, ca
     assert rknn.init_runtime("rk3588", core_mask=7) == 0
     assert "results are simulated" in capsys.readouterr().err
     np.testing.assert_array_equal(-rknn.inference([HWC])[0], NCHW)
-    assert [rknn.eval_perf(), rknn.eval_memory(), rknn.get_sdk_version()] == [-1] * 3
+    assert "Estimated" in rknn.eval_perf()
+    assert rknn.get_sdk_version() == -1
     assert "needs a board" in capsys.readouterr().err
 
 

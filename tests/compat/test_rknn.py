@@ -203,10 +203,9 @@ def test_sizes_without_names_fix_a_dynamic_shape(tmp_path):
     np.testing.assert_array_equal(-rknn.inference([HWC])[0], NCHW)
 
 
-@pytest.mark.parametrize("flag", ["perf_debug", "eval_mem", "async_mode"])
-def test_the_simulator_accepts_board_flags_and_says_so(echo, flag, capsys):
-    assert running(echo).init_runtime(**{flag: True}) == 0
-    assert f"{flag} has no effect" in capsys.readouterr().err
+def test_the_simulator_accepts_async_mode_and_says_so(echo, capsys):
+    assert running(echo).init_runtime(async_mode=True) == 0
+    assert "async_mode has no effect" in capsys.readouterr().err
 
 
 def test_calls_out_of_order_fail(echo, tmp_path):

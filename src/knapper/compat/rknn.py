@@ -14,6 +14,7 @@ import numpy as np
 from knapper import api, custom_ops
 from knapper.compat.arrays import in_model_layout
 from knapper.compat.attached import AttachedModel
+from knapper.compat.estimates import Estimates
 from knapper.compat.log import Log, on_failure
 from knapper.compat.model_files import ForeignModel, cut_model, read_model, write_model
 from knapper.compat.settings import (
@@ -55,6 +56,7 @@ class RKNN:
         self._source: SourceModel | None = None
         self._model: Model | ForeignModel | None = None
         self._runtime: Model | AttachedModel | None = None
+        self._estimates: Estimates | None = None  # while the simulator runs
 
     @on_failure(-1)
     def config(
@@ -167,9 +169,13 @@ class RKNN:
         dataset: PathLike | None = None,
         rknn_batch_size: int | None = None,
         auto_hybrid: bool = False,
+        *,
+        pre_compile: bool = False,
     ) -> int:
         refuse_unhandled(
-            self.build, _arguments(locals()), {"do_quantization", "dataset", "rknn_batch_size"}
+            self.build,
+            _arguments(locals()),
+            {"do_quantization", "dataset", "rknn_batch_size", "pre_compile"},
         )
         from knapper import pipeline
         from knapper.importers import with_batch
@@ -183,7 +189,10 @@ class RKNN:
                 "Quantization needs a dataset. Give one, or pass do_quantization=False."
             )
         options = replace(
-            self._configured().building, dataset=dataset, calibrate=bool(do_quantization)
+            self._configured().building,
+            dataset=dataset,
+            calibrate=bool(do_quantization),
+            precompile=bool(pre_compile),
         )
         source = with_batch(self._source, 1 if rknn_batch_size is None else rknn_batch_size)
         try:
@@ -254,7 +263,7 @@ class RKNN:
     ) -> int:
         options = changed(self.init_runtime, _arguments(locals()))
         self._stop()
-        model = self._built()
+        model, chip = self._built(), None
         if target is None:
             if needy := sorted(options.keys() - {"perf_debug", "eval_mem", "async_mode"}):
                 raise OptionError(f"{needy[0]} is for a board. Pass target too, or leave it out.")
@@ -271,8 +280,10 @@ class RKNN:
                 model, target, device_id, options, self._vendor_config(), self._log
             )
             return 0
-        self._runtime = self._simulable()
-        for name in options:
+        simulated = self._simulable()
+        self._estimates = Estimates(simulated, chip, bool(perf_debug), core_mask, self._log)
+        self._runtime = simulated
+        for name in sorted(options.keys() - {"perf_debug", "eval_mem", "core_mask"}):
             self._log.warning(f"init_runtime: {name} has no effect in the simulator.")
         return 0
 
@@ -303,6 +314,8 @@ class RKNN:
 
     @on_failure(-1)
     def eval_perf(self, is_print: bool = True, fix_freq: bool = True) -> Any:
+        if self._estimates:
+            return self._estimates.eval_perf(is_print, fix_freq)
         board = self._board()
         result = board.eval_perf(is_print, fix_freq)
         print(board.printed, end="")
@@ -310,6 +323,8 @@ class RKNN:
 
     @on_failure(-1)
     def eval_memory(self, is_print: bool = True) -> Any:
+        if self._estimates:
+            return self._estimates.eval_memory(is_print)
         board = self._board()
         result = board.eval_memory(is_print)
         print(board.printed, end="")
@@ -340,7 +355,7 @@ class RKNN:
     def _stop(self) -> None:
         if isinstance(self._runtime, AttachedModel):
             self._runtime.board.close()
-        self._runtime = None
+        self._runtime = self._estimates = None
 
     def _unload(self) -> None:
         self._stop()
@@ -348,7 +363,7 @@ class RKNN:
 
     def _board(self) -> Board:
         if self._runtime is None:
-            raise OptionError("Call init_runtime, with a target, first.")
+            raise OptionError("Call init_runtime first.")
         if not isinstance(self._runtime, AttachedModel):
             raise DeviceError(
                 "This needs a board, and the simulator is running. Attach one, and pass its chip "
