@@ -87,7 +87,8 @@ typedef struct knapper_tensor_info {
   int32_t quantized;    /* 1 if its int8 values stand for real ones; 0 if they are what they are */
 } knapper_tensor_info;
 
-/* `path` is UTF-8 on Windows. `options` may be NULL. */
+/* `path` is UTF-8 on Windows. `options` may be NULL. A precompiled file that is read-only stays
+ * mapped: it may be deleted or renamed over, but not overwritten. */
 KNAPPER_API knapper_status knapper_load(const char* path, const knapper_options* options,
                                         knapper_model** model);
 /* The bytes are not needed once the call returns. */

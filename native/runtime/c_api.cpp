@@ -229,7 +229,7 @@ KNAPPER_API knapper_status knapper_internal_pack(
   return guarded([&] {
     const Kernels& kernels = choose_kernels(nullptr);
     for (const auto& records : read_sets({file, size})) {
-      PackedWeights packed({}, kernels, nullptr);
+      PackedWeights packed({}, kernels, {});
       const Program program(records, kernels, false, packed);
       Dims layers, sizes;
       for (const PackedWeights::Piece& piece : packed.handed_out()) {

@@ -25,8 +25,8 @@ bool starts_set(const Record& record) { return record.kind() == "model"; }
 
 }  // namespace
 
-std::vector<std::vector<Record>> read_sets(Span file) {
-  const std::vector<Record> records = read_records(file);
+std::vector<std::vector<Record>> read_sets(Span file, KeptPart* packed) {
+  const std::vector<Record> records = read_records(file, packed);
   require(!records.empty() && starts_set(records[0]), "it has no model record");
   std::vector<std::vector<Record>> sets;
   for (const Record& record : records) {
@@ -38,24 +38,27 @@ std::vector<std::vector<Record>> read_sets(Span file) {
 
 Model::Model(Span file, const Settings& settings, std::shared_ptr<const void> mapping)
     : settings_(settings) {
-  auto sets = read_sets(file);
-  if (sets[0].back().kind() == "packed") mapping_ = std::move(mapping);
-  if (sets.size() > 1 && !mapping_) {
+  auto sets = read_sets(file, mapping ? nullptr : &kept_);
+  if (mapping && sets[0].back().kind() == "packed") {
+    kept_ = {file, file.data, std::move(mapping)};
+  } else if (sets.size() > 1) {
+    kept_ = {};
     file_.assign(file.data, file.data + file.size);
     sets = read_sets({file_.data(), file.size});
   }
   for (auto& records : sets) sets_.emplace_back().records = std::move(records);
-  size_t output_count = 0;
-  for (ShapeSet& set : sets_) {
-    const Declarations declared(set.records);
-    set.inputs = declared.inputs;
-    set.input_infos = describe(set.inputs);
-    if (&set == &sets_[0]) output_count = declared.outputs.size();
-    require(set.inputs.size() == sets_[0].inputs.size() && declared.outputs.size() == output_count,
+  select(0);
+  const Program& first = context()->program();
+  sets_[0].inputs = first.inputs;
+  for (size_t i = 1; i < sets_.size(); ++i) {
+    const Declarations declared(sets_[i].records);
+    sets_[i].inputs = declared.inputs;
+    require(declared.inputs.size() == first.inputs.size() &&
+                declared.outputs.size() == first.outputs.size(),
             "its sets of shapes have different numbers of inputs or outputs");
   }
-  select(0);
-  if (sets_.size() == 1) mapping_.reset();
+  for (ShapeSet& set : sets_) set.input_infos = describe(set.inputs);
+  if (sets_.size() == 1) kept_ = {};
 }
 
 void Model::select(int index) {
@@ -65,7 +68,7 @@ void Model::select(int index) {
   }
   ShapeSet& set = sets_[index];
   if (!set.context) {
-    PackedWeights packed(set.records, settings_.kernels, mapping_);
+    PackedWeights packed(set.records, settings_.kernels, kept_);
     const auto program =
         std::make_shared<Program>(set.records, settings_.kernels, settings_.on_npu, packed);
     set.output_infos = describe(program->outputs);

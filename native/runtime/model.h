@@ -6,7 +6,7 @@
 namespace knapper {
 
 // A file's records, by set of shapes.
-std::vector<std::vector<Record>> read_sets(Span file);
+std::vector<std::vector<Record>> read_sets(Span file, KeptPart* packed = nullptr);
 
 class Model {
  public:
@@ -43,9 +43,8 @@ class Model {
   };
 
   Settings settings_;
-  // One of these holds the file if there are several sets.
-  std::vector<Byte> file_;
-  std::shared_ptr<const void> mapping_;
+  std::vector<Byte> file_;  // only if there are several sets, and the file doesn't stay mapped
+  KeptPart kept_;
   std::vector<ShapeSet> sets_;
   int selected_ = 0, priority_ = 0;
   CustomCallback custom_ = nullptr;

@@ -30,7 +30,7 @@ std::vector<PackedWeights::Piece> read_pieces(const Record& record, const Kernel
 }  // namespace
 
 PackedWeights::PackedWeights(const std::vector<Record>& records, const Kernels& kernels,
-                             std::shared_ptr<const void> mapping) {
+                             const KeptPart& kept) {
   for (const Record& record : records) {
     if (record.kind() != "packed" || !stored_.empty()) continue;
     try {
@@ -39,9 +39,13 @@ PackedWeights::PackedWeights(const std::vector<Record>& records, const Kernels& 
       // It may be another version's, and the file is complete without it.
     }
   }
-  if (!stored_.empty() && reinterpret_cast<uintptr_t>(stored_[0].bytes.data) % kAlignment == 0) {
-    mapping_ = std::move(mapping);
-  }
+  if (stored_.empty() || !kept.owner) return;
+  // A kept part always runs to the end of the file.
+  const int64_t offset = stored_[0].bytes.data - kept.original.data;
+  if (offset < 0 || reinterpret_cast<uintptr_t>(kept.data + offset) % kAlignment) return;
+  for (Piece& piece : stored_)
+    piece.bytes.data = kept.data + (piece.bytes.data - kept.original.data);
+  owner_ = kept.owner;
 }
 
 void PackedWeights::start_layer(int64_t layer) {
@@ -55,7 +59,7 @@ const Byte* PackedWeights::next(Heap& heap, int64_t size, const std::function<vo
     const Span stored = stored_[position_++].bytes;
     if (stored.size == size) piece = stored.data;
   }
-  if (!piece || !mapping_) {
+  if (!piece || !owner_) {
     Byte* own = heap.allocate<Byte>(size);
     if (piece) {
       std::copy_n(piece, size, own);

@@ -18,23 +18,23 @@ class PackedWeights {
     Span bytes;
   };
 
-  // A record that is malformed, or for other kernels, is left unused. If `mapping` is given, it
-  // keeps the records' file in memory, and pieces are used where they lie.
-  PackedWeights(const std::vector<Record>& records, const Kernels& kernels,
-                std::shared_ptr<const void> mapping);
+  // A record that is malformed, or for other kernels, is left unused. Pieces that lie in `kept`
+  // are used there, and others are copied.
+  PackedWeights(const std::vector<Record>& records, const Kernels& kernels, const KeptPart& kept);
 
   void start_layer(int64_t layer);
   // The layer's next piece. Unless one of this size is stored, `pack` fills zeroed memory.
   const Byte* next(Heap& heap, int64_t size, const std::function<void(Byte*)>& pack);
 
-  const std::shared_ptr<const void>& mapping() const { return mapping_; }
+  // Of the pieces that are not in the heap.
+  const std::shared_ptr<const void>& owner() const { return owner_; }
   const std::vector<Piece>& handed_out() const { return handed_out_; }
   // Those, as the `data` of a record.
   std::vector<Byte> joined() const;
 
  private:
   std::vector<Piece> stored_, handed_out_;
-  std::shared_ptr<const void> mapping_;
+  std::shared_ptr<const void> owner_;
   size_t position_ = 0;  // in `stored_`
   int64_t layer_ = 0;
 };

@@ -124,7 +124,7 @@ Declarations::Declarations(const std::vector<Record>& records) {
 
 Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool on_npu,
                  PackedWeights& packed)
-    : kernels(chosen), mapping(packed.mapping()) {
+    : kernels(chosen), packed_owner(packed.owner()) {
   const Declarations declared(records);
   const std::vector<Tensor>& tensors = declared.tensors;
   arena_size = declared.arena_size;

@@ -41,7 +41,7 @@ struct Program {
 
   const Kernels& kernels;
   Heap heap;
-  std::shared_ptr<const void> mapping;  // of the file, if packed weights are used where they lie
+  std::shared_ptr<const void> packed_owner;  // of the packed weights that are not in the heap
   std::vector<Port> inputs, outputs;
   std::vector<std::vector<Step>> layers;              // those in a segment have no steps
   std::vector<std::optional<HostLayer>> host_layers;  // per layer

@@ -5,6 +5,7 @@
 
 #include "runtime/checksum.h"
 #include "runtime/error.h"
+#include "runtime/memory.h"
 
 namespace knapper {
 namespace {
@@ -12,6 +13,7 @@ namespace {
 constexpr char kMagic[] = "\x89KNAP\r\n\x1a";
 constexpr uint32_t kNewestVersion = 1;
 constexpr int64_t kHeaderSize = 64, kRecordSize = 24, kFieldSize = 40;
+constexpr int64_t kCachedSize = 256 << 10;  // stays in the CPU's cache between two passes
 constexpr size_t kKindSize = 16, kNameSize = 20;
 enum FieldType : uint32_t { kInts, kFloats, kText, kBytes };
 constexpr uint64_t kItemSize[] = {8, 4, 1, 1};
@@ -39,7 +41,35 @@ bool starts_with(Span file, std::string_view prefix) {
          !std::memcmp(file.data, prefix.data(), prefix.size());
 }
 
-void check_header(Span file) {
+// The size of the packed weights that end the file, or 0. The checksum is yet to be checked.
+int64_t packed_tail_size(Span file) {
+  const int64_t records = read<uint32_t>(file.data + 24), fields = read<uint32_t>(file.data + 28);
+  const int64_t first_field = kHeaderSize + records * kRecordSize;
+  const int64_t end = first_field + fields * kFieldSize;
+  if (!records || !fields || end > file.size ||
+      padded_name(file.data + first_field - kRecordSize, kKindSize) != "packed") {
+    return 0;
+  }
+  const int64_t offset = read<int64_t>(file.data + end - kFieldSize + 24);
+  return offset >= end && offset <= file.size ? file.size - offset : 0;
+}
+
+uint32_t checksum_of(Span file, KeptPart* packed) {
+  const int64_t tail_size = packed ? packed_tail_size(file) : 0;
+  const Byte* tail = file.data + file.size - tail_size;
+  uint32_t checksum = crc32(crc32(0, file.data, 12), file.data + 16, file.size - 16 - tail_size);
+  if (!tail_size) return checksum;
+  const auto copy = std::make_shared<Buffer>(tail_size);
+  for (int64_t done = 0; done < tail_size; done += kCachedSize) {
+    const int64_t size = std::min(kCachedSize, tail_size - done);
+    std::memcpy(copy->data() + done, tail + done, size);
+    checksum = crc32(checksum, copy->data() + done, size);
+  }
+  *packed = {{tail, tail_size}, copy->data(), copy};
+  return checksum;
+}
+
+void check_header(Span file, KeptPart* packed) {
   require(file.size > 0, "it is empty");
   require(!starts_with(file, "version https://git-lfs"),
           "it is a Git LFS pointer, not the model. Run `git lfs pull` to fetch the real file");
@@ -51,8 +81,7 @@ void check_header(Span file) {
                  " bytes and should have " + std::to_string(declared) +
                  ". Copy or convert it again");
   }
-  const uint32_t checksum = crc32(crc32(0, file.data, 12), file.data + 16, file.size - 16);
-  require(checksum == read<uint32_t>(file.data + 12),
+  require(checksum_of(file, packed) == read<uint32_t>(file.data + 12),
           "it is damaged: its checksum does not match. Copy or convert it again");
   const uint32_t version = read<uint32_t>(file.data + 8);
   if (version < 1 || version > kNewestVersion) {
@@ -72,7 +101,8 @@ Record::Record(const Byte* file, const Byte* entry, const Byte* fields)
 
 const Byte* Record::find(std::string_view name) const {
   for (uint32_t i = 0; i < field_count_; ++i) {
-    if (padded_name(fields_ + i * kFieldSize, kNameSize) == name) return fields_ + i * kFieldSize;
+    const Byte* field = fields_ + i * kFieldSize;
+    if (*field == name[0] && padded_name(field, kNameSize) == name) return field;
   }
   return nullptr;
 }
@@ -113,8 +143,8 @@ std::string Record::text(std::string_view name) const {
 
 Span Record::bytes(std::string_view name) const { return payload(name, kBytes, -1); }
 
-std::vector<Record> read_records(Span file) {
-  check_header(file);
+std::vector<Record> read_records(Span file, KeptPart* packed) {
+  check_header(file, packed);
   const int64_t record_count = read<uint32_t>(file.data + 24);
   const int64_t field_count = read<uint32_t>(file.data + 28);
   require(kHeaderSize + record_count * kRecordSize + field_count * kFieldSize <= file.size,

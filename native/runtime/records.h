@@ -1,6 +1,7 @@
 // The container of a .knap file: records of named fields (docs/file-format.md).
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,13 @@ using Dims = std::vector<int64_t>;
 struct Span {
   const Byte* data;
   int64_t size;
+};
+
+// A part of a file that outlasts loading, at `data`, for as long as `owner` is held.
+struct KeptPart {
+  Span original{};
+  const Byte* data = nullptr;
+  std::shared_ptr<const void> owner;
 };
 
 class Record {
@@ -42,6 +50,8 @@ class Record {
 };
 
 // Checks the header, the checksum and every field's bounds. The records point into `file`.
-std::vector<Record> read_records(Span file);
+// `packed`, if given, receives a copy of the packed weights that end the file, made in the same
+// pass over memory as the checksum.
+std::vector<Record> read_records(Span file, KeptPart* packed = nullptr);
 
 }  // namespace knapper

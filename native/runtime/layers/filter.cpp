@@ -50,11 +50,11 @@ Filter::Filter(LayerBuilder& layer, const Coding& input_coding, const Coding& ou
   weights = view_of(nullptr, plain(input.type), shape);
   source = &w;
   bias = &b;
-  std::vector<float> scales;
-  for (int64_t c = 0; c < shape[0]; ++c) {
-    zero_points.push_back(int32_t(w.zero_points[c % w.zero_points.size()]));
-    if (is_int8()) scales.push_back(w.scales[c % w.scales.size()]);
-  }
+  // A tensor has one of each, or one per channel.
+  zero_points.assign(w.zero_points.begin(), w.zero_points.end());
+  zero_points.resize(shape[0], int32_t(w.zero_points[0]));
+  std::vector<float> scales = w.scales;
+  scales.resize(is_int8() ? shape[0] : 0, w.scales[0]);
   epilogue = make_epilogue(layer.heap, input.scale, scales, layer.activation(), output);
 }
 
