@@ -66,10 +66,10 @@ def test_the_compilers_options_reach_it(bench, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("chip", "way"), [("rk3588", "vendor install"), ("rv1126", "TFLite")])
 def test_without_the_compiler_the_export_says_what_it_is(tmp_path, capsys, chip, way):
-    rknn = built(tmp_path, target_platform=chip, compress_weight=True)
+    rknn = built(tmp_path, target_platform=chip, compress_weight=True, mini_rknn=True)
     assert rknn.export_rknn(tmp_path / "m.rknn") == 0
     log = capsys.readouterr().err
-    assert all(words in log for words in ("won't load it", way, "on it: compress_weight"))
+    assert all(words in log for words in ("won't load it", way, "on it: mini_rknn"))
 
 
 @pytest.mark.parametrize(

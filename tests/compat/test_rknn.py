@@ -62,7 +62,8 @@ def dataset(tmp_path, photos):
         "memory_plan_strategy='BestFit' compute_order='WidthFirst' compiler_control_file=None "
         "**kwargs",
         "load_onnx": "model inputs=None input_size_list=None input_initial_val=None outputs=None",
-        "build": "do_quantization=True dataset=None rknn_batch_size=None auto_hybrid=False",
+        "build": "do_quantization=True dataset=None rknn_batch_size=None auto_hybrid=False "
+        "pre_compile=False",
         "export_rknn": "export_path **kwargs",
         "load_rknn": "path",
         "init_runtime": "target=None device_id=None perf_debug=False eval_mem=False "

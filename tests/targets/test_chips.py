@@ -33,6 +33,6 @@ def test_a_layer_beyond_the_limits_goes_to_the_host(name):
     g = Graph()
     x = g.input(1, 2, 9, 9)
     g.returning([g.Conv(x, g.random(3, 2, 1, 1), strides=[s, s]) for s in (7, 8)])
-    program = g.convert("int8", target=name).program
+    program = g.convert("int8", target=name, optimization_level=1).program
     assert program.target == name
     assert [layer.device for layer in program.layers] == ["npu", "host"]

@@ -79,7 +79,8 @@ def write_model(
             f"export_rknn: {path} is in Knapper's format. Rockchip's runtime won't load it. "
             f"{_way_to_a_real_file(model)}"
         )
-    if unused := [name for name in vendor_config if name != "optimization_level"]:
+    also_ours = ("optimization_level", "compress_weight")
+    if unused := [name for name in vendor_config if name not in also_ours]:
         log.warning(
             f"export_rknn: {path} did not go through Rockchip's compiler, so these have no "
             f"effect on it: {', '.join(unused)}."

@@ -91,7 +91,7 @@ def fused_adds(program: Program, on_host: set[Layer]) -> dict[Layer, Layer]:
     """Each Add that the chip does on the way out of a convolution, and that convolution."""
     producers, consumers = program.producers(), program.consumers()
     order = {layer: index for index, layer in enumerate(program.layers)}
-    fused = {}
+    fused: dict[Layer, Layer] = {}
     for add in program.layers:
         if not isinstance(add, Add) or add in on_host or _needs_table(add):
             continue

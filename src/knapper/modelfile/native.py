@@ -4,39 +4,25 @@ import ctypes
 import functools
 import math
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int64, c_void_p
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from knapper.errors import KnapperError, OptionError
+from knapper.runtime import library as runtime
 
-_ERROR_ARGUMENT = -1
 _INTS = POINTER(c_int64)
 _Receiver = CFUNCTYPE(None, c_char_p, c_int64, _INTS, _INTS, c_int64, c_void_p, c_int64)
 
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    folders = __import__("knapper").__path__
-    paths = (
-        Path(each, "lib", f"libknapper.{x}") for each in folders for x in ("so", "dylib", "dll")
-    )
-    if (path := next(filter(Path.exists, paths), None)) is None:
-        raise KnapperError(
-            "Knapper's native library is not built. Install it with `pip install .`."
-        )
-    library = ctypes.CDLL(str(path))
+    library = runtime.library()
     constant = (c_void_p, c_int64, c_int64, c_void_p, c_int64)
     library.knapper_internal_compress.argtypes = (*constant, c_void_p, _INTS)
     library.knapper_internal_decompress.argtypes = (*constant, c_void_p, c_int64)
     library.knapper_internal_pack.argtypes = (c_char_p, c_int64, _Receiver)
-    library.knapper_last_error.restype = c_char_p
     return library
-
-
-def _last_error() -> str:
-    return _library().knapper_last_error().decode(errors="replace")
 
 
 def _constant(values: np.ndarray, zero_points: np.ndarray | None) -> tuple[Any, ...]:
@@ -52,7 +38,7 @@ def compress(values: np.ndarray, zero_points: np.ndarray | None) -> memoryview |
     result, size = np.empty(values.nbytes, np.uint8), c_int64()
     constant = _constant(np.ascontiguousarray(values), zero_points)
     if _library().knapper_internal_compress(*constant, result.ctypes, size):
-        raise KnapperError(f"Can't compress the weights: {_last_error()}.")
+        raise KnapperError(f"Can't compress the weights: {runtime.last_error()}.")
     return result[: size.value].data if size.value else None
 
 
@@ -66,7 +52,7 @@ def decompress(
     values = np.empty(shape, dtype)
     constant = _constant(values, zero_points)
     if _library().knapper_internal_decompress(*constant, source.ctypes, source.size):
-        raise ValueError(_last_error())
+        raise ValueError(runtime.last_error())
     values.flags.writeable = False  # as those that are views of the file
     return values
 
@@ -87,8 +73,8 @@ def pack(data: bytes) -> list[dict[str, Any]]:
             failures.append(failure)
 
     if status := _library().knapper_internal_pack(data, len(data), _Receiver(receive)):
-        error = OptionError if status == _ERROR_ARGUMENT else KnapperError
-        raise error(f"Can't precompile the model: {_last_error()}.")
+        error = OptionError if status == runtime.ERROR_ARGUMENT else KnapperError
+        raise error(f"Can't precompile the model: {runtime.last_error()}.")
     if failures:
         raise failures[0]
     return packs

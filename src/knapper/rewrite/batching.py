@@ -68,7 +68,12 @@ def _stretch(graph: ir.Graph, source: ir.Value) -> list[ir.Node]:
 def _keeps_rows_apart(node: ir.Node, computed: list[ir.Value]) -> bool:
     result = node.outputs[0]
     rows, source_rows = _row_shape(result), _row_shape(computed[0])
-    if not values.is_open(node) or not rows or not source_rows or any(map(values.is_used, node.outputs[1:])):
+    if (
+        not values.is_open(node)
+        or not rows
+        or not source_rows
+        or any(map(values.is_used, node.outputs[1:]))
+    ):
         return False
     constants = [values.shape_of(v) for v in values.operands(node) if v.const_value is not None]
     rank = len(rows) + 1
