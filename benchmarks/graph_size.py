@@ -1,5 +1,6 @@
 """Conversion time against the number of nodes: python -m benchmarks.graph_size"""
 
+import gc
 import logging
 import tempfile
 import time
@@ -22,6 +23,17 @@ def residual_chain(nodes: int) -> Graph:
     return g.returning(x)
 
 
+def best_seconds(path: Path, dataset: list | None) -> float:
+    """The faster of two, as the machine's noise only adds."""
+    times = []
+    for _ in range(2):
+        gc.collect()
+        start = time.perf_counter()
+        knapper.convert(path, dataset=dataset)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
 def main() -> None:
     logging.disable(logging.WARNING)
     print("| Build | 2,000 nodes | 20,000 nodes | Ratio |\n|---|---|---|---|")
@@ -32,11 +44,10 @@ def main() -> None:
         }
         knapper.convert(paths.pop(100))  # pays for the imports
         for dtype in ("float16", "int8"):
-            seconds = []
-            for count, path in paths.items():
-                start = time.perf_counter()
-                knapper.convert(path, dataset=graphs[count].arrays if dtype == "int8" else None)
-                seconds.append(time.perf_counter() - start)
+            seconds = [
+                best_seconds(path, graphs[count].arrays if dtype == "int8" else None)
+                for count, path in paths.items()
+            ]
             print(
                 f"| {dtype} | {seconds[0]:.1f} s | {seconds[1]:.1f} s | "
                 f"{seconds[1] / seconds[0]:.1f} |",

@@ -105,7 +105,7 @@ def run_original(source: SourceModel, dataset: Dataset | None) -> Reference:
     else:
         picks = np.linspace(0, len(dataset) - 1, min(SAMPLE_COUNT, len(dataset)))
         samples = [dataset[int(index)] for index in picks]
-    session = FloatSession(source.model)
+    session = FloatSession(source.model, runs=len(samples))
     try:
         outputs = [session.run(normalized(source, sample)) for sample in samples]
     except ModelError as failure:

@@ -18,6 +18,7 @@ from knapper.graph.excerpt import declared, excerpt, free_values
 from knapper.graph.values import constant, name_of, operands, shape_of
 
 _FATAL_ONLY = 4
+_RUNS_WORTH_OPTIMIZING = 4
 
 
 def cause_of(failure: Exception) -> str:
@@ -59,8 +60,10 @@ def _thread_count() -> int:
 class _Stage:
     """Standard nodes. The session is made on first use, when the types of all inputs are known."""
 
-    def __init__(self, nodes: list[ir.Node], wanted: set[str], opsets: dict[str, int]) -> None:
-        self._nodes, self._opsets = nodes, opsets
+    def __init__(
+        self, nodes: list[ir.Node], wanted: set[str], opsets: dict[str, int], brief: bool
+    ) -> None:
+        self._nodes, self._opsets, self._brief = nodes, opsets, brief
         self._inputs = [value for value in free_values(nodes) if value.const_value is None]
         self._outputs = [
             name for node in nodes for value in node.outputs if (name := name_of(value)) in wanted
@@ -85,6 +88,8 @@ class _Stage:
         proto = excerpt(self._nodes, inputs, self._outputs, self._opsets, weights)
         options = ort.SessionOptions()
         options.intra_op_num_threads = _thread_count()
+        if self._brief:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Its fused kernels for quantized graphs compute something slightly different.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
@@ -99,24 +104,33 @@ class _Stage:
 class FloatSession:
     """Computes the named values of a model, or else its outputs, Knapper's operators included."""
 
-    def __init__(self, model: ir.Model, names: Sequence[str] | None = None) -> None:
+    def __init__(self, model: ir.Model, names: Sequence[str] | None = None, runs: int = 1) -> None:
+        """`runs` is how many are expected. Optimizing the graph pays only for several."""
+        brief = runs < _RUNS_WORTH_OPTIMIZING
         graph = model.graph
         self._inputs = [name_of(value) for value in graph.inputs]
         self._names = [name_of(value) for value in graph.outputs] if names is None else list(names)
         self._constants = {name: constant(value) for name, value in graph.initializers.items()}
-        runs: list[list[ir.Node]] = []
+        groups: list[list[ir.Node]] = []
         for unit in domains.units(list(graph)):
-            if runs and not any(run[0].domain.startswith("knapper") for run in (runs[-1], unit)):
-                runs[-1] += unit
+            if groups and not any(
+                group[0].domain.startswith("knapper") for group in (groups[-1], unit)
+            ):
+                groups[-1] += unit
             else:
-                runs.append(unit)
-        wanted = {*self._names, *(name_of(value) for run in runs for value in free_values(run))}
+                groups.append(unit)
+        wanted = {
+            *self._names,
+            *(name_of(value) for group in groups for value in free_values(group)),
+        }
         self._stages = []
-        for run in runs:
-            inner = run[1:-1] if domains.is_split(run[0]) else run
-            joined = {name_of(value) for value in operands(run[-1])} if inner is not run else set()
+        for group in groups:
+            inner = group[1:-1] if domains.is_split(group[0]) else group
+            joined = (
+                {name_of(value) for value in operands(group[-1])} if inner is not group else set()
+            )
             self._stages.append(
-                (run[0], run[-1], _Stage(inner, wanted | joined, graph.opset_imports))
+                (group[0], group[-1], _Stage(inner, wanted | joined, graph.opset_imports, brief))
             )
 
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -79,7 +79,7 @@ def measure_ranges(
             black, white = (port.spec.normalize(np.full(port.spec.shape, n)) for n in (0, 255))
             ranges[port.tensor] = Range.of(black) | Range.of(white)
 
-    session = FloatSession(graph, list(watched))
+    session = FloatSession(graph, list(watched), runs=len(dataset))
     for sample in progress.track(dataset, "Calibrating", len(dataset)):
         feeds = [spec.normalize(raw) for spec, raw in zip(dataset.specs, sample, strict=True)]
         for name, values in session.watch(feeds):
