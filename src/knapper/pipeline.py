@@ -8,6 +8,7 @@ from knapper import accuracy, modelfile
 from knapper.data.dataset import Sample, open_dataset
 from knapper.fitting import fit
 from knapper.fitting.qdq import is_prequantized
+from knapper.graph.collector import without_full_collections
 from knapper.graph.operators import check_operators
 from knapper.importers import SourceModel, import_model
 from knapper.layers import Program
@@ -36,6 +37,7 @@ class Conversion:
             logging.getLogger("knapper").warning(notice)
 
 
+@without_full_collections()
 def convert(
     path: Path, importing: ImportOptions, building: BuildOptions, progress: Progress = SILENT
 ) -> Conversion:
@@ -49,6 +51,7 @@ def convert(
     return conversion
 
 
+@without_full_collections()
 def build(source: SourceModel, options: BuildOptions, progress: Progress = SILENT) -> Conversion:
     """A program for each set of input shapes, all in one file."""
     check_target_types(find_target(options.target), options, is_prequantized(source.model))
