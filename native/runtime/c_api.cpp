@@ -190,6 +190,13 @@ KNAPPER_API knapper_status knapper_internal_time_layers(knapper_model* model, do
   return guarded([&] { model->context()->run(seconds); });
 }
 
+KNAPPER_API knapper_status knapper_internal_run_layers(knapper_model* model, int64_t first,
+                                                       int64_t end, void (*after)(int64_t layer)) {
+  return guarded([&] { model->context()->run_layers(first, end, after); });
+}
+
+KNAPPER_API void* knapper_internal_arena(knapper_model* model) { return model->context()->arena(); }
+
 KNAPPER_API knapper_status knapper_internal_load_descriptor(int32_t descriptor,
                                                             const knapper_options* options,
                                                             knapper_model** model) {

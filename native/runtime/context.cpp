@@ -198,6 +198,23 @@ void Context::run(double* seconds) {
     if (seconds) seconds[layer] += std::chrono::duration<double>(Clock::now() - start).count();
   }
   turn.leave();
+  show_own_outputs();
+}
+
+void Context::run_layers(int64_t first, int64_t end, void (*after)(int64_t layer)) {
+  const int64_t count = program_->layers.size();
+  if (first < 0 || end > count || !sessions_.empty()) reject_argument("these layers can't be run");
+  show_outputs({});
+  const Workspace memory = workspace();
+  for (int64_t layer = first, next; layer < end; layer = next) {
+    next = program_->host_layers[layer] ? host_.run(layer, memory) : layer + 1;
+    for (const Step& step : program_->layers[layer]) step(memory);
+    if (after) after(layer);
+  }
+  if (end == count) show_own_outputs();
+}
+
+void Context::show_own_outputs() {
   std::vector<HostValue> outputs;
   for (const Port& port : program_->outputs) outputs.push_back(host_[port.tensor]);
   show_outputs(std::move(outputs));

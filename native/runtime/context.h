@@ -26,6 +26,10 @@ class Context {
   void set_input(int index, const void* data, size_t size, Element type, uint32_t flags);
   // `seconds`, if given, receives the time of each layer. A segment's goes to its first.
   void run(double* seconds = nullptr);
+  // Runs the layers from `first` up to `end` on what the arena holds, and calls `after`, if given,
+  // with the index of each that has run. It is for looking into a simulation.
+  void run_layers(int64_t first, int64_t end, void (*after)(int64_t layer));
+  Byte* arena() { return arena_.data(); }
   void get_output(int index, void* data, size_t size, Element type);
   // As the last run left it, or else as declared.
   const Dims& output_shape(int index) const;
@@ -42,6 +46,7 @@ class Context {
 
  private:
   void require_inputs() const;
+  void show_own_outputs();
   void set_host_input(const Port& port, HostValue value, uint32_t flags);
   void set_arena_input(int index, const void* data, Type type, uint32_t flags);
   HostValue saved(const Port& port);

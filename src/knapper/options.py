@@ -7,7 +7,10 @@ from typing import Any
 from knapper.errors import OptionError
 from knapper.files import PathLike
 
-EFFORTS = ("fast", "balanced")
+EFFORTS = ("fast", "balanced", "best")
+ALGORITHMS = ("normal", "mmse", "kl_divergence", "percentile", "moving_average")
+METHODS = ("equalization", "smoothing", "rounding", "bias_correction")
+QUANTIZED_TYPES = ("w8a8", "uint8", "dfp8", "dfp16", "w8a16", "w16a16i", "w4a16")
 IO_TYPES = ("auto", "int8", "float16")
 OPTIMIZATION_LEVELS = (0, 1, 2, 3)
 
@@ -57,6 +60,25 @@ class CompileOptions:
 
 
 @dataclass(frozen=True)
+class LayerRule:
+    """Fixes the type of some layers."""
+
+    by: str  # "layer" (its name or its output's), "pattern" or "op"
+    key: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Decisions that are made by hand. What is missing here is left to the effort."""
+
+    methods: Mapping[str, bool] = field(default_factory=dict)
+    layers: Sequence[LayerRule] = ()  # a later rule overrules an earlier one
+    promote: bool = True  # whether the search may give further layers 16 bits
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # by tensor
+
+
+@dataclass(frozen=True)
 class BuildOptions:
     target: str
     dataset: DatasetSource | None = None
@@ -72,6 +94,12 @@ class BuildOptions:
     op_target: Mapping[str, str] = field(default_factory=dict)
     split_outputs: bool = False  # a joined head's parts become separate outputs
     calibrate: bool = True  # otherwise the dataset only shows where float16 would overflow
+    algorithm: str | None = None  # for ranges; by default the effort chooses
+    time_budget: float | None = None  # percent of the all-int8 estimate that 16 bits may add
+    accuracy_goal: float | None = None  # SQNR in dB, at which promotion stops
+    settings: Settings = Settings()
+    quantized_type: str = "w8a8"
+    group_size: int | None = None  # how many of a channel's 4-bit weights share a scale
 
     def __post_init__(self) -> None:
         for name, choices in (("effort", EFFORTS), ("io", IO_TYPES)):

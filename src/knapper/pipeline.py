@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+import onnx_ir as ir
+
 from knapper import accuracy, modelfile
 from knapper.data.dataset import Sample, open_dataset
 from knapper.fitting import fit
@@ -17,6 +19,7 @@ from knapper.partition.requests import requested_layers
 from knapper.plan import plan
 from knapper.progress import Progress
 from knapper.quantize import check_target_types
+from knapper.quantize.outcome import Outcome
 from knapper.runtime.model import Model
 from knapper.safe_rewrite import rewrite_safely
 from knapper.targets import find_target
@@ -31,10 +34,21 @@ class Conversion:
     comparison: accuracy.Comparison
     notices: list[str]
     sample: Sample | None  # one that the comparison used
+    outcome: Outcome
+    graph: ir.Model  # in float, as rewritten: its values have the names of the program's tensors
 
     def log_notices(self) -> None:
         for notice in self.notices:
             logging.getLogger("knapper").warning(notice)
+
+
+@dataclass
+class _Built:
+    program: Program
+    reference: accuracy.Reference
+    notices: list[str]
+    outcome: Outcome
+    graph: ir.Model
 
 
 @without_full_collections()
@@ -60,29 +74,32 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
         _build_program(each, options, progress, crop=each is not source)
         for each in (source, *source.variants)
     ]
-    program, reference, _ = built[0]
-    program.variants = [each[0] for each in built[1:]]
+    first = built[0]
+    program = first.program
+    program.variants = [each.program for each in built[1:]]
     data = modelfile.encode(
         program, compress_weights=options.compress_weights, precompile=options.precompile
     )
     model = Model(data, origin="the converted model")
 
     progress.stage("Comparing with float")
-    comparisons = [accuracy.compare(model, each[0], each[1]) for each in built]
-    notices = [notice for each in built for notice in each[2]]
+    comparisons = [accuracy.compare(model, each.program, each.reference) for each in built]
+    notices = [notice for each in built for notice in each.notices]
     notices += [doubt for comparison in comparisons for doubt in comparison.doubts()]
     return Conversion(
         model,
         program,
         comparisons[0],
         list(dict.fromkeys(notices)),
-        next(iter(reference.samples), None),
+        next(iter(first.reference.samples), None),
+        first.outcome,
+        first.graph,
     )
 
 
 def _build_program(
     source: SourceModel, options: BuildOptions, progress: Progress, crop: bool
-) -> tuple[Program, accuracy.Reference, list[str]]:
+) -> _Built:
     target = find_target(options.target)
     dataset = (
         None if options.dataset is None else open_dataset(options.dataset, source.inputs, crop=crop)
@@ -98,4 +115,4 @@ def _build_program(
 
     progress.stage("Planning")
     plan(program, target)
-    return program, reference, notices
+    return _Built(program, reference, notices, fitted.outcome, rewritten.model)

@@ -26,6 +26,7 @@ from knapper.partition import Partition, partition
 from knapper.progress import Progress
 from knapper.quantize import Decisions, Given, decide, store
 from knapper.quantize.constants import check_weights
+from knapper.quantize.outcome import Outcome
 from knapper.quantize.splitting import Piece
 from knapper.quantize.statistics import measure_ranges
 from knapper.rewrite import Rewritten
@@ -37,6 +38,7 @@ class Fitted:
     program: Program
     pieces: list[Piece]  # where each of its outputs lies in the source model's
     notices: list[str]
+    outcome: Outcome
 
 
 def fit(
@@ -99,7 +101,7 @@ def fit(
             )
     progress.stage("Quantizing")
     notices += store(program, decisions, given, options.per_channel)
-    return Fitted(program, decisions.pieces, notices)
+    return Fitted(program, decisions.pieces, notices, Outcome())
 
 
 def _may_overflow(program: Program, decisions: Decisions, calibrated: bool) -> bool:

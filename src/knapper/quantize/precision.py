@@ -22,6 +22,7 @@ class Precision:
     """What is not listed is int8."""
 
     float16_layers: set[Layer] = field(default_factory=set)
+    int16_layers: set[Layer] = field(default_factory=set)
     float16_inputs: set[Tensor] = field(default_factory=set)
     float16_outputs: set[str] = field(default_factory=set)
     notices: list[str] = field(default_factory=list)

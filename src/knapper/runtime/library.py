@@ -76,6 +76,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "internal_load_descriptor": (c_int32, c_int32, POINTER(Options), POINTER(c_void_p)),
     "internal_layer_count": (c_int64, c_void_p),
     "internal_time_layers": (c_int32, c_void_p, c_void_p),
+    "internal_run_layers": (c_int32, c_void_p, c_int64, c_int64, c_void_p),
+    "internal_arena": (c_void_p, c_void_p),
     "internal_prefer_onnxruntime": (None, c_char_p),
     "internal_set_custom": (None, c_void_p, c_void_p),
     "internal_custom_failure": (c_int64,),

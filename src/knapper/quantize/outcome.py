@@ -1,0 +1,41 @@
+"""What the search tried and chose."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One method, judged on samples that it was not fitted on."""
+
+    method: str  # one of options.METHODS or options.ALGORITHMS, or "mixed_precision"
+    sqnr_before_db: float
+    sqnr_db: float
+    kept: bool
+
+
+@dataclass(frozen=True)
+class Step:
+    """A point on the curve from time to accuracy. It includes the steps before it."""
+
+    tensors: tuple[str, ...]  # the outputs of the layers that get 16 bits
+    latency_ms: float  # estimated
+    sqnr_db: float  # predicted from each tensor's measured effect
+    int8_share: float  # of the multiply-adds
+    taken: bool
+
+
+@dataclass
+class Outcome:
+    algorithm: str = "normal"
+    methods: tuple[str, ...] = ()  # of options.METHODS, those in use
+    # By tensor: ranges that are not the algorithm's, since the user or the search set them.
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    trials: list[Trial] = field(default_factory=list)
+    curve: list[Step] = field(default_factory=list)  # its first step promotes nothing
+    sample_count: int = 0  # that the trials were judged on
+    # By tensor: the share of the output's power that its rounding alone adds as noise.
+    effects: dict[str, float] = field(default_factory=dict)
+    # By tensor: what equalization divided the float graph's values by. It broadcasts against them.
+    divisors: dict[str, np.ndarray] = field(default_factory=dict)
