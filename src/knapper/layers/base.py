@@ -11,6 +11,8 @@ import numpy as np
 
 Shape = tuple[int, ...]
 MAX_RANK = 8
+# The first and last code of each type that stands for real values. Only weights may be int4.
+CODE_LIMITS = {"int4": (-8, 7), "int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
 
 
 @dataclass(eq=False)
@@ -19,7 +21,7 @@ class Tensor:
     shape: Shape
     dtype: str = "float32"
     data: np.ndarray | None = None
-    # real = (stored - zero_point) * scale; one entry, or one per index of axis 0
+    # real = (stored - zero_point) * scale; an entry per row of data.reshape(len(scale), -1)
     scale: np.ndarray | None = None
     zero_point: np.ndarray | None = None
     # Its place in the arena: a byte offset, and strides in elements.
@@ -39,11 +41,13 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
+        if self.dtype == "int4":
+            return (self.size + 1) // 2
         return self.size * np.dtype(self.dtype).itemsize
 
     @property
     def is_quantized(self) -> bool:
-        return self.dtype == "int8" and not self.on_host
+        return self.dtype in CODE_LIMITS and not self.on_host
 
     @property
     def values(self) -> np.ndarray:

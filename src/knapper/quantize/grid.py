@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from knapper.layers.base import CODE_LIMITS, Tensor
+
 _SMALLEST_SCALE = 1e-12  # products and quotients of three scales stay normal in float32
 
 
@@ -48,3 +50,16 @@ def to_codes(values: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> n
     np.rint(codes, out=codes)
     codes += zero_point[:, None].astype(codes.dtype)
     return np.clip(codes, -128, 127, out=codes).astype(np.int8).reshape(values.shape)
+
+
+def weight_grid(weights: Tensor) -> tuple[np.ndarray, np.ndarray, int, int]:
+    """The scale and zero point, against `data.reshape(channels, -1)`, and the codes' limits."""
+    assert weights.scale is not None and weights.zero_point is not None
+    channels, entries = weights.shape[0], len(weights.scale)
+    scale, zero_point = (
+        np.repeat(each, weights.size // entries).reshape(channels, -1)
+        if entries > channels
+        else each[:, None]
+        for each in (weights.scale, weights.zero_point)
+    )
+    return scale, zero_point, *CODE_LIMITS[weights.dtype]
