@@ -63,9 +63,10 @@ class CompileOptions:
 class LayerRule:
     """Fixes the type of some layers."""
 
-    by: str  # "layer" (its name or its output's), "pattern" or "op"
+    by: str  # "layer" (its name or its output's), "output", "pattern" or "op"
     key: str
     dtype: str
+    origin: str = field(default="", compare=False)  # a file and line, for messages
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,130 @@
+"""Finds the layers that a user's rules are about."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx_ir as ir
+
+from knapper.errors import OptionError, suggestion
+from knapper.layers import Layer, Program
+from knapper.layers.host import Host, HostLayer
+from knapper.options import LayerRule
+from knapper.targets import Target
+
+_Index = Mapping[str, Sequence[Layer]]
+
+# Where ONNX's spelling differs from a layer's by more than case and underscores.
+_OTHER_SPELLINGS = {
+    "linear": ("Gemm", "MatMul"),
+    "avg_pool": ("AveragePool", "GlobalAveragePool"),
+    "max_pool": ("GlobalMaxPool",),
+    "reshape": ("Flatten", "Squeeze", "Unsqueeze"),
+    "slice": ("Split",),
+    "resize": ("Upsample",),
+    "relu6": ("Clip",),
+    "silu": ("Swish",),
+    "gelu_tanh": ("Gelu",),
+}
+
+
+def pinned_types(
+    program: Program, rules: Sequence[LayerRule], target: Target, source: ir.Model | None = None
+) -> dict[Layer, str]:
+    """With the `source` graph, a rule may also name what was folded or fused into a layer."""
+    if not rules:
+        return {}
+    outputs, names, operators = _indexes(program, source)
+    pinned: dict[Layer, str] = {}
+    for rule in rules:
+        index = {"output": outputs, "op": operators}.get(rule.by, names)
+        found = _matches(rule, index)
+        if not found:
+            what = {"output": "layer's output", "op": "layer's operator"}.get(rule.by, "layer")
+            near = suggestion(rule.key, index)
+            raise OptionError(
+                f"{_described(rule)} matches no {what}.{near or ' `knapper inspect` lists them.'}"
+            )
+        on_device = [layer for layer in found if not isinstance(layer, HostLayer)]
+        if not on_device:
+            raise OptionError(
+                f"{_described(rule)} matches only what runs on the host, unquantized. Remove it."
+            )
+        _check_type(rule, target)
+        pinned.update(dict.fromkeys(on_device, rule.dtype))
+    return pinned
+
+
+def _described(rule: LayerRule) -> str:
+    return f"{rule.origin}{': the' if rule.origin else 'The'} rule for the {rule.by} '{rule.key}'"
+
+
+def _check_type(rule: LayerRule, target: Target) -> None:
+    types = ("int8", "int16", "float16") if target.has_float16.value else ("int8", "int16")
+    if rule.dtype not in types:
+        raise OptionError(
+            f"{_described(rule)} asks for {rule.dtype}, which a layer on the {target.name} can't "
+            f"have. Use {' or '.join(types)}."
+        )
+
+
+def _matches(rule: LayerRule, index: _Index) -> list[Layer]:
+    if rule.by == "op":
+        keys = [key for key in index if _plain(key) == _plain(rule.key)]
+    elif rule.by == "pattern":  # not fnmatch, since brackets are common in names
+        wildcards = {"*": ".*", "?": "."}
+        pattern = re.compile("".join(wildcards.get(c) or re.escape(c) for c in rule.key), re.DOTALL)
+        keys = list(filter(pattern.fullmatch, index))
+    else:
+        keys = [rule.key] if rule.key in index else []
+    return [layer for key in keys for layer in index[key]]
+
+
+def _plain(operator: str) -> str:
+    return operator.replace("_", "").lower()
+
+
+def _indexes(program: Program, source: ir.Model | None) -> tuple[_Index, _Index, _Index]:
+    """Layers by output, by any name, and by operator."""
+    outputs = {tensor.name: [layer] for layer in program.layers for tensor in layer.outputs}
+    names: defaultdict[str, list[Layer]] = defaultdict(list)
+    operators: defaultdict[str, list[Layer]] = defaultdict(list)
+    for layer in program.layers:
+        inner = layer.node_names.split("\n") if isinstance(layer, Host) else []
+        for name in filter(None, (layer.name, *inner, *(t.name for t in layer.outputs))):
+            names[name].append(layer)
+        for operator in _operators(layer):
+            operators[operator].append(layer)
+    # The source's Mul in a SiLU is no reason for a rule about Mul to take the convolution along.
+    ours = set(map(_plain, operators))
+    for node, layers in _descendants(source, outputs, names) if source else ():
+        for alias in (node.name, *(value.name for value in node.outputs)):
+            if alias and alias not in names:
+                names[alias] = layers
+        if _plain(node.op_type) not in ours:
+            operators[node.op_type] += layers
+    return outputs, names, operators
+
+
+def _operators(layer: Layer) -> list[str]:
+    if isinstance(layer, Host):
+        return layer.node_ops.split("\n")
+    own = [layer.op, *([layer.activation.label] if layer.activation else [])]
+    return own + [other for name in own for other in _OTHER_SPELLINGS.get(name, ())]
+
+
+def _descendants(
+    source: ir.Model, outputs: _Index, names: _Index
+) -> Iterator[tuple[ir.Node, list[Layer]]]:
+    """A node that left no trace went into the layer that gives the next surviving tensor."""
+    heirs: dict[ir.Node, list[Layer]] = {}
+    for node in reversed(source.graph):
+        layers = list(names.get(node.name or "", ()))
+        for value in node.outputs:
+            layers += outputs.get(value.name or "", ())
+        if not layers:
+            users = (user for value in node.outputs for user in value.consumers())
+            layers = [layer for user in users for layer in heirs.get(user, ())]
+        heirs[node] = list(dict.fromkeys(layers))
+        if layers:
+            yield node, heirs[node]
