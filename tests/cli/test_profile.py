@@ -84,11 +84,22 @@ def test_shape_sets(cli, tmp_path):
 
 def test_a_model_whose_sizes_depend_on_the_data(cli, tmp_path):
     g = Graph()
-    g.returning(g.Cast(g.NonZero(g.Relu(g.input(1, 4, 8, 8))), to=1))
+    g.returning(g.Cast(g.NonZero(g.Relu(g.input(1, 4, 64, 64))), to=1))
     g.convert("int8").model.save(tmp_path / "m.knap")
     text = cli("profile", tmp_path / "m.knap", "--measure").stdout
     assert "whose size only a run decides" in text
     assert "On the CPU" in text
+    assert "of the time is on the CPU" in text
+
+
+def test_the_band_is_not_claimed_beyond_its_validation(cli, tmp_path):
+    g = Graph()
+    g.returning(g.Conv(g.input(1, 32, 64, 64), g.random(32, 32, 3, 3)))
+    for dtype in ("int8", "float16"):
+        g.convert(dtype).model.save(tmp_path / dtype)
+    assert "larger error" not in cli("profile", tmp_path / "int8").stdout
+    assert "here the model is split" in cli("profile", tmp_path / "int8", "--split").stdout
+    assert "of the time is in float16" in cli("profile", tmp_path / "float16").stdout
 
 
 def test_mistakes(cli, classifier_knap, tmp_path):

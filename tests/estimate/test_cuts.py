@@ -9,7 +9,7 @@ import knapper
 from knapper.compat import RKNN
 from knapper.estimate.cuts import cut
 from knapper.export.rknn.pieces import runs_of
-from knapper.modelfile import decode
+from knapper.modelfile import decode, encode
 from tests.graphs import Graph
 from tests.native.standin import segment_of, standin, standin_library, write_compiled
 
@@ -33,6 +33,10 @@ def whole(tmp_path):
 def pieces(cli, whole, *options):
     result = cli("segment", whole, "-o", whole.with_name("cut.knap"), "--json", *options)
     return json.loads(result.stdout)["pieces"]
+
+
+def warnings(cli, whole, *options):
+    return json.loads(cli("segment", whole, "-o", whole, "--json", *options).stdout)["warnings"]
 
 
 def test_cut_at_named_layers_changes_no_output(cli, whole):
@@ -59,7 +63,30 @@ def test_budget_bounds_every_piece_with_few_cuts(cli, whole):
 
 
 def test_layer_over_the_budget_is_named(cli, whole):
-    assert "'Conv0' alone takes" in cli("segment", whole, "-o", whole, "--budget-ms", "1e-6").stderr
+    (warning,) = warnings(cli, whole, "--budget-ms", "1e-6")
+    assert "alone takes" in warning
+    assert "So are 7 shorter" in warning
+
+
+def test_lost_and_idle_cuts_are_reported(cli, whole):
+    assert warnings(cli, whole, "--after", "Conv2") == []
+    assert warnings(cli, whole, "--after", "Conv2", "--after", "Conv8") == []
+    idle, lost = warnings(cli, whole, "--after", "Add16")
+    assert "'Add16' ends the model" in idle
+    assert "earlier cuts" in lost
+
+
+def test_lost_precompilation_is_reported(cli, whole):
+    whole.write_bytes(encode(decode(whole.read_bytes()), precompile=True))
+    (warning,) = warnings(cli, whole, "--after", "Conv2")
+    assert "is precompiled" in warning
+
+
+@pytest.mark.parametrize("name", ["cut.rknn", "cut.ONNX"])
+def test_output_is_not_named_as_another_format(cli, whole, name):
+    result = cli("segment", whole, "-o", whole.with_name(name), "--after", "Conv2")
+    assert "knapper export" in result.stderr
+    assert not whole.with_name(name).exists()
 
 
 @pytest.mark.parametrize(
@@ -67,6 +94,7 @@ def test_layer_over_the_budget_is_named(cli, whole):
     [
         ((), "Say where"),
         (("--after", "Conv1"), "Did you mean"),
+        (("--after", "2"), "layer 2 is 'Conv2'"),
         (("--budget-ms", "0"), "budget is 0"),
     ],
 )

@@ -9,7 +9,7 @@ from typing import Any
 
 from knapper.cli.output import print_table, printable, size_text
 from knapper.errors import shape_text
-from knapper.estimate.report import Report, accuracy_text
+from knapper.estimate.report import Report, accuracy_text, band_caveat
 
 _MOST_SHAPES = 2  # of a layer's inputs or outputs, in the table
 # A spreadsheet would run =A1, and turn 1e5, 3/4, true or Mar1 into a value.
@@ -167,6 +167,7 @@ def _print_footnotes(reports: Sequence[Report]) -> None:
     first, lines = reports[0], [""]
     if any(report["calibrated"] for report in reports):
         lines.append("The band is the median error against published timings: half fell outside.")
+    lines += filter(None, map(band_caveat, reports))
     if names := [report["target"] for report in reports if not report["calibrated"]]:
         lines.append(f"Uncalibrated, and possibly far off: {', '.join(names)}.")
     if names := [report["target"] for report in reports if not report["native_layout"]]:

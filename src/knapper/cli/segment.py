@@ -8,6 +8,7 @@ from knapper.api import load
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table
 from knapper.errors import OptionError
 from knapper.files import write_file
+from knapper.runtime.precompiled import PrecompiledFile
 
 
 def segment(
@@ -28,8 +29,15 @@ def segment(
 
     if not after and budget_ms is None:
         raise OptionError("Say where to cut, with --after or --budget-ms.")
+    if output.suffix.lower() in (".rknn", ".onnx"):
+        raise OptionError(
+            f"segment writes a .knap file, but the output is {output}. Name a .knap file, and "
+            "then pass that to `knapper export`."
+        )
     program = read_program(load(model)._data, str(model))
     notices = cut(program, after or (), budget_ms)
+    if PrecompiledFile.open(model):
+        notices.append(f"{model} is precompiled, but the cut model isn't, so it loads more slowly.")
     write_file(output, encode(program))
     pieces = pieces_of(program)
     if as_json:

@@ -32,7 +32,7 @@ class Estimates:
         self._core_mask, self._log = core_mask, log
 
     def eval_perf(self, is_print: bool, fix_freq: bool) -> str:
-        from knapper.estimate.report import accuracy_text, report_on
+        from knapper.estimate.report import accuracy_text, band_caveat, report_on
 
         program, chip = self._program_and_chip()
         asked = (self._core_mask & (1 << chip.cores.value) - 1).bit_count()
@@ -43,7 +43,8 @@ class Estimates:
             self._log.warning("eval_perf: the estimate is for a fixed, highest clock.")
         lines = [
             f"Estimated for the {chip.name} on {report['cores']} core(s), without a board "
-            f"({accuracy_text(report)})"
+            f"({accuracy_text(report)})",
+            *filter(None, [band_caveat(report)]),
         ]
         if self._per_layer:
             rows = [_layer_row(row, chip, report["cores"]) for row in report["layers"]]

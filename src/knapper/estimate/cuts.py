@@ -25,24 +25,31 @@ def cut(program: Program, after: Sequence[str] = (), budget_ms: float | None = N
     """Replaces the cuts of the program and its variants. Returns notices."""
     if budget_ms is not None and not budget_ms > 0:
         raise OptionError(f"The time budget is {budget_ms}. Give a number of milliseconds.")
-    notices = []
+    notices, too_long = [], dict[str, float]()
     for each in (program, *program.variants):
         times = _turn_times(each)
-        cuts = {_position_after(each, name) for name in after}
+        positions = {name: _position_after(each, name) for name in after}
+        cuts = set(positions.values())
+        notices += [
+            f"'{name}' ends the model, so a cut after it has no effect."
+            for name, position in positions.items()
+            if position == len(each.layers)
+        ]
         if budget_ms is not None:
             cuts = _within_budget(each, times, cuts, budget_ms)
-            notices += [
-                f"The layer '{layer.name}' alone takes an estimated {time:.3g} ms, which is over "
-                "the budget. A layer can't be cut."
-                for layer, time in zip(each.layers, times, strict=True)
-                if time > budget_ms
-            ]
+            for layer, time in zip(each.layers, times, strict=True):
+                if time > budget_ms:
+                    too_long[layer.name] = max(time, too_long.get(layer.name, 0.0))
+        if not cuts.issuperset(each.cuts):
+            notices.append("The model's earlier cuts were replaced by these.")
         each.cuts = tuple(sorted(cuts - {len(each.layers)}))
         if each.compiled:
             each.compiled = []
             notices.append(
                 "The compiled segments don't have these cuts and were dropped. Export again."
             )
+    if too_long:
+        notices.append(_over_budget_text(too_long))
     return list(dict.fromkeys(notices))
 
 
@@ -56,6 +63,15 @@ def pieces_of(program: Program) -> list[Piece]:
         for first, end in itertools.pairwise(bounds)
         if not layers[first].is_host_side
     ]
+
+
+def _over_budget_text(times: dict[str, float]) -> str:
+    name = max(times, key=times.__getitem__)
+    others = f" So are {len(times) - 1} shorter layer(s)." if len(times) > 1 else ""
+    return (
+        f"The layer '{name}' alone takes an estimated {times[name]:.3g} ms, which is over the "
+        f"budget.{others} A layer can't be cut."
+    )
 
 
 def _turn_times(program: Program) -> list[float]:
@@ -80,10 +96,10 @@ def _position_after(program: Program, name: str) -> int:
     positions = {layer.name: number for number, layer in numbered}
     positions |= {tensor.name: number for number, layer in numbered for tensor in layer.outputs}
     if name not in positions:
-        raise OptionError(
-            f"The model has no layer '{name}'.{suggestion(name, positions)} `knapper inspect` "
-            "lists them."
-        )
+        hint = suggestion(name, positions)
+        if named := {str(number): layer.name for number, layer in numbered}.get(name):
+            hint = f" Give a name, not an ID: layer {name} is '{named}'."
+        raise OptionError(f"The model has no layer '{name}'.{hint} `knapper inspect` lists them.")
     return positions[name]
 
 

@@ -1,5 +1,6 @@
 """Everything that is estimated about a program on one chip, as plain data."""
 
+from collections import defaultdict
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from knapper.layers import Program
 from knapper.targets import Target
 
 Report = dict[str, Any]
+
+_UNVALIDATED_SHARE = 0.2  # of the time
 
 
 def report_on(program: Program, target: Target, split: bool = False) -> Report:
@@ -64,6 +67,29 @@ def report_on(program: Program, target: Target, split: bool = False) -> Report:
 def accuracy_text(report: Report) -> str:
     band = report["error_band"]
     return "uncalibrated" if band is None else f"median error {band:.0%}"
+
+
+def band_caveat(report: Report) -> str:
+    """Empty if the estimate is of the kind that the error band was found on."""
+    if not report["calibrated"]:
+        return ""
+    kinds = defaultdict[str, float](float)
+    for row in report["layers"]:
+        kinds["host" if row["device"] == "host" else row["dtype"]] += row["time_us"]
+    shares = {"on the CPU": kinds["host"], "in float16": kinds["float16"]}
+    reasons = [
+        f"{share:.0%} of the time is {where}"
+        for where, time in shares.items()
+        if (share := time / 1e3 / report["latency_ms"]) >= _UNVALIDATED_SHARE
+    ]
+    if report["cores"] > 1:
+        reasons.append("the model is split across cores")
+    if not reasons:
+        return ""
+    return (
+        f"Expect a larger error on the {report['target']}: it was validated in int8 on one NPU "
+        f"core, and here {' and '.join(reasons)}."
+    )
 
 
 def _mode(cores: int, latency_ms: float, fps: float) -> dict[str, float]:
