@@ -83,7 +83,8 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
     model = Model(data, origin="the converted model")
 
     progress.stage("Comparing with float")
-    comparisons = [accuracy.compare(model, each.program, each.reference) for each in built]
+    with model._input_check.paused():  # the dataset has its own warnings
+        comparisons = [accuracy.compare(model, each.program, each.reference) for each in built]
     notices = [notice for each in built for notice in each.notices]
     notices += [doubt for comparison in comparisons for doubt in comparison.doubts()]
     return Conversion(
@@ -111,6 +112,8 @@ def _build_program(
     rewritten, notices = rewrite_safely(source, reference, target, options)
     fitted = fit(source, rewritten, requests, dataset, reference.samples, target, options, progress)
     program, notices = fitted.program, notices + fitted.notices
+    if dataset is not None and options.calibrate and not crop:
+        notices = dataset.mistakes.notices() + notices
     reference.outputs = [[piece.of(each) for piece in fitted.pieces] for each in reference.outputs]
 
     progress.stage("Planning")

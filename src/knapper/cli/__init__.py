@@ -1,14 +1,17 @@
 """The command line. Each command imports what it needs when it runs, so that help is quick."""
 
+import logging
 import sys
 from typing import Annotated
 
 import typer
 
+from knapper.cli.analyze import analyze
 from knapper.cli.check import check
 from knapper.cli.convert import convert
 from knapper.cli.export import export
 from knapper.cli.inspect import inspect
+from knapper.cli.output import print_notices
 from knapper.cli.profile import profile
 from knapper.cli.run import run
 from knapper.cli.segment import segment
@@ -17,7 +20,7 @@ from knapper.cli.vendor import vendor
 from knapper.errors import KnapperError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, check, run, inspect, profile, export, segment, selftest):
+for command in (convert, check, run, inspect, profile, analyze, export, segment, selftest):
     app.command()(command)
 app.add_typer(vendor)
 
@@ -43,10 +46,19 @@ def _root(
     """
 
 
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print_notices([record.getMessage()])
+
+
 def main() -> None:
+    logger, notices = logging.getLogger("knapper"), _Notices(logging.WARNING)
+    logger.addHandler(notices)
     try:
         app(prog_name="knapper")
     except KnapperError as error:
         sys.exit(f"Error: {error}")
     except MemoryError:
         sys.exit("Error: out of memory. Check the model's input shape.")
+    finally:
+        logger.removeHandler(notices)

@@ -12,6 +12,7 @@ import numpy as np
 
 from knapper.data.images import PICTURE_SUFFIXES, fit_picture
 from knapper.data.list_file import read_list
+from knapper.data.mistakes import MistakeFinder
 from knapper.errors import DataError, shape_text
 from knapper.files import read_file
 from knapper.inputs import InputSpec
@@ -20,7 +21,7 @@ from knapper.options import DatasetSource
 Sample = list[np.ndarray]  # raw values for each input, in the model's own layout
 Entry = Path | np.ndarray
 
-_SAMPLE_SUFFIXES = PICTURE_SUFFIXES | {".npy"}
+SAMPLE_SUFFIXES = PICTURE_SUFFIXES | {".npy"}
 
 
 class Dataset:
@@ -31,6 +32,7 @@ class Dataset:
         self._crop = crop
         self._batch = specs[0].batch if specs else 1
         self.specs = specs
+        self.mistakes = MistakeFinder(specs)
 
     def __len__(self) -> int:
         return math.ceil(len(self._entries) / self._batch)
@@ -45,8 +47,10 @@ class Dataset:
         return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
     def _read(self, index: int, specs: Sequence[InputSpec]) -> Sample:
-        pairs = zip(self._entries[index], specs, strict=True)
-        return [read_entry(entry, spec, self._crop) for entry, spec in pairs]
+        entries = self._entries[index]
+        sample = [read_entry(e, spec, self._crop) for e, spec in zip(entries, specs, strict=True)]
+        self.mistakes.see(index % len(self._entries), entries, sample, [*map(_is_picture, entries)])
+        return sample
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
@@ -64,7 +68,7 @@ def open_dataset(source: DatasetSource, specs: Sequence[InputSpec], crop: bool =
     entries: Sequence[Sequence[Entry]]
     if not isinstance(source, str | os.PathLike):
         name, entries = "", [_given_sample(sample, len(specs)) for sample in source]
-    elif (path := Path(source)).is_dir() or path.suffix.lower() in _SAMPLE_SUFFIXES:
+    elif (path := Path(source)).is_dir() or path.suffix.lower() in SAMPLE_SUFFIXES:
         name = f" {path}"
         if len(specs) != 1:
             raise DataError(
@@ -84,7 +88,7 @@ def sample_files(folder: Path) -> list[Path]:
     return sorted(
         file
         for file in folder.rglob("*")
-        if file.suffix.lower() in _SAMPLE_SUFFIXES
+        if file.suffix.lower() in SAMPLE_SUFFIXES
         and not file.is_dir()
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
     )

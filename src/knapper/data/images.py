@@ -35,6 +35,13 @@ def read_picture(path: Path, keep_alpha: bool = False) -> np.ndarray:
     return cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB)
 
 
+def deep_peak(path: Path) -> int | None:
+    """The greatest colour value of a picture that is stored in 16 bits."""
+    data = np.frombuffer(read_file(path, "picture", DataError), np.uint8)
+    decoded = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+    return int(decoded.max()) if decoded is not None and decoded.dtype == np.uint16 else None
+
+
 def fit_picture(picture: Path | np.ndarray, spec: InputSpec) -> np.ndarray:
     """A picture file or RGB array, stretched to an input's size, in its colours and layout."""
     if spec.picture_shape is None:

@@ -6,7 +6,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +23,7 @@ _RUN_ERRORS = {
     native.ERROR_ARGUMENT: DataError,
     native.ERROR_DEVICE: DeviceError,
 }
+_CODE_TYPES = ("int8", "uint8", "int16")
 _LOAD_ERRORS = {native.ERROR_ARGUMENT: OptionError, native.ERROR_DEVICE: DeviceError}
 
 
@@ -79,6 +80,8 @@ class Engine:
         if device not in native.DEVICES:
             raise OptionError(f"The device is {device!r}. Use 'cpu' to simulate, or 'npu'.")
         self.device = device
+        # Gets the set of shapes, the input's index, its array and whether that is normalized.
+        self.watch_input: Callable[[int, int, np.ndarray, bool], None] | None = None
         self._library = library = native.library()
         self._handle = handle = ctypes.c_void_p()
         options = native.Options(
@@ -222,9 +225,10 @@ class Engine:
         self._check(self._library.knapper_select_shape_set(self._handle, number))
         for index, (array, info) in enumerate(zip(arrays, self._input_sets[number], strict=True)):
             axis = self.spec_sets[number][index].channel_axis
-            self._set_input(
-                index, _checked(array, info), axis, index < len(normalized) and normalized[index]
-            )
+            array, untouched = _checked(array, info), index < len(normalized) and normalized[index]
+            self._set_input(index, array, axis, untouched)
+            if self.watch_input:
+                self.watch_input(number, index, array, untouched)
         return number
 
     def _set_input(self, index: int, array: np.ndarray, axis: int | None, normalized: bool) -> None:
@@ -302,6 +306,6 @@ def _checked(array: np.ndarray, info: TensorInfo) -> np.ndarray:
     if array.dtype not in _TYPE_CODES:
         native_order = array.dtype.newbyteorder("=")
         array = array.astype(native_order if native_order in _TYPE_CODES else np.float64)
-    if info.dtype == "int8" and array.dtype.kind == "f" and array.size and np.isnan(array.min()):
-        raise DataError(f"The input '{info.name}' holds NaN, which int8 can't represent.")
+    if info.dtype in _CODE_TYPES and array.dtype.kind == "f" and array.size and np.isnan(array.min()):
+        raise DataError(f"The input '{info.name}' holds NaN, which {info.dtype} can't represent.")
     return array

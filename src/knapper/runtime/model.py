@@ -12,6 +12,8 @@ import numpy as np
 from knapper.errors import DataError
 from knapper.files import PathLike, write_file
 from knapper.runtime.engine import Engine, TensorInfo
+from knapper.runtime.input_check import InputCheck
+from knapper.runtime.normalization import read_normalization
 from knapper.runtime.precompiled import PrecompiledFile
 
 if TYPE_CHECKING:
@@ -34,7 +36,11 @@ class Model:
         cores: Sequence[int] | None = None,
     ) -> None:
         self._file = data
-        self._engine = Engine(data, origin, threads, device=device, cores=cores)
+        self._engine = engine = Engine(data, origin, threads, device=device, cores=cores)
+        self._input_check = InputCheck(
+            engine._input_sets, engine.spec_sets, read_normalization(data)
+        )
+        engine.watch_input = self._input_check.see
 
     @property
     def _data(self) -> bytes:
@@ -61,6 +67,8 @@ class Model:
 
         Returns real values, in the source model's order, shapes and layout. If the model was
         converted for several sets of shapes, the arrays' shapes choose one.
+
+        Values far from those that it was calibrated on bring one warning on the "knapper" logger.
         """
         return self._engine.run([np.asarray(array) for array in arrays])
 

@@ -1,0 +1,134 @@
+"""`accuracy_analysis`, with the vendor's folder of results."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knapper.compat.arrays import in_model_layout
+from knapper.compat.log import Log
+from knapper.errors import DataError, OptionError
+from knapper.files import PathLike
+
+if TYPE_CHECKING:
+    from knapper.analysis import Analysis, Trace
+    from knapper.analysis.measures import Distance
+    from knapper.data.dataset import Sample
+    from knapper.inputs import InputSpec
+    from knapper.pipeline import Conversion
+
+_LEGEND = """\
+# simulator_error: how far each simulated tensor lies from the float ('golden') one.
+#   entire: in a run of the whole model, so with the error of all layers before it.
+#   single: of this layer alone, fed with the float model's values.
+# A layer without numbers is computed together with the next, or had nothing to compare.
+"""
+_PAIR_WIDTH = 22
+
+
+def accuracy_analysis(
+    conversion: Conversion,
+    inputs: Any,
+    output_dir: PathLike | None = "./snapshot",
+    target: str | None = None,
+    device_id: str | None = None,
+    log: Log | None = None,
+) -> None:
+    """Writes the folder and prints the table. `inputs` has a path or an array per model input."""
+    from knapper.analysis import analyze
+    from knapper.analysis.dumps import make_folder, write_array, write_dump
+
+    log = log or Log(False, None)
+    if not isinstance(output_dir, str | os.PathLike | None):
+        raise OptionError(f"output_dir is {output_dir!r}. Give the path of a folder.")
+    if target is not None or device_id is not None:
+        log.warning(
+            "accuracy_analysis: layers are not read back from a board, so there is no 'runtime' "
+            "folder or column. All results are simulated."
+        )
+    folder = Path("snapshot" if output_dir is None else output_dir)
+    sample = _sample(inputs, [port.spec for port in conversion.program.inputs], log)
+    make_folder(folder)
+
+    def dump(_: int, stem: str, trace: Trace) -> None:
+        for side, values in (("golden", trace.expected), ("simulator", trace.found)):
+            write_array(folder / side / "npy" / f"{stem}.npy", values)
+            line = b"%.7g\n" if values.dtype.kind == "f" else b"%d\n"
+            text = line * values.size % tuple(values.ravel().tolist())
+            write_dump(folder / side / f"{stem}.txt", text)
+
+    analysis = analyze(conversion, [sample], dump, log)
+    table = _error_table(analysis)
+    write_dump(folder / "error_analysis.txt", table.encode())
+    write_dump(folder / "map_name_to_file.txt", _file_table(analysis).encode())
+    print(table)
+    for finding in analysis.worst:
+        print(_one_line(f"'{finding.row.name}': {finding.problem} {finding.remedy}"))
+        for line in finding.settings:
+            print(f"    {line}")
+    print(f"The analysis is in {folder / 'error_analysis.txt'}")
+    for notice in analysis.notices:
+        log.warning(f"accuracy_analysis: {notice}")
+
+
+def _sample(inputs: Any, specs: Sequence[InputSpec], log: Log) -> Sample:
+    from knapper.data.dataset import read_entry
+
+    if not isinstance(inputs, list | tuple) or not all(
+        isinstance(each, str | os.PathLike | np.ndarray) for each in inputs
+    ):
+        raise DataError("inputs must be a list with a picture, .npy file or array per model input.")
+    if len(inputs) != len(specs):
+        raise DataError(f"The model has {len(specs)} input(s), but inputs has {len(inputs)}.")
+    sample = []
+    for entry, spec in zip(inputs, specs, strict=True):
+        if not isinstance(entry, np.ndarray):
+            entry = Path(entry)
+        elif entry.shape != spec.shape:  # then it may be NHWC, as for `inference`
+            entry = in_model_layout([entry], None, None, [[spec]], log)[0][0]
+        sample.append(read_entry(entry, spec))
+    return sample
+
+
+def _one_line(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _pair(distance: Distance) -> str:
+    text = f"{distance.cosine:.5f} | {distance.euclidean:.5f} " if distance.count else ""
+    return text.ljust(_PAIR_WIDTH)
+
+
+def _error_table(analysis: Analysis) -> str:
+    from knapper.analysis.measures import Distance
+    from knapper.analysis.rows import CONVERSION
+
+    lines = []
+    for row in analysis.rows:
+        *fused, (op, name) = row.nodes
+        lines += [(f"[{each}] {result}", "") for each, result in fused]
+        single = Distance(count=1) if row.tensor.on_host else row.isolated  # float32 is exact
+        numbers = _pair(row.accumulated) + _pair(single) if row.accumulated.count else ""
+        lines.append((f"[{'exDataConvert' if op == CONVERSION else op}] {name}", numbers))
+    heading = [
+        ("layer_name", "simulator_error".center(2 * _PAIR_WIDTH - 4)),
+        ("", "".join(word.center(17).ljust(_PAIR_WIDTH) for word in ("entire", "single"))),
+        ("", "  cos       euc".ljust(_PAIR_WIDTH) * 2),
+    ]
+    return f"{_LEGEND}\n{_columns(heading, lines)}"
+
+
+def _file_table(analysis: Analysis) -> str:
+    lines = [(row.tensor.name, f"{stem}.txt") for row, stem in analysis.stems.items()]
+    return _columns([("layer_name", "file_name")], lines)
+
+
+def _columns(heading: list[tuple[str, str]], lines: list[tuple[str, str]]) -> str:
+    width = max(len(name) for name, _ in heading + lines) + 4
+    texts = [(_one_line(name).ljust(width) + rest).rstrip() for name, rest in heading + lines]
+    texts.insert(len(heading), "-" * max(map(len, texts)))
+    return "\n".join(texts) + "\n"
