@@ -84,7 +84,7 @@ typedef struct knapper_tensor_info {
   int32_t zero_point;
   int32_t channel_axis; /* the axis of mean, std and colours; -1 if there is none */
   int32_t bgr;          /* 1 if the model expects blue first */
-  int32_t quantized;    /* 1 if its int8 values stand for real ones; 0 if they are what they are */
+  int32_t quantized;    /* 1 if its integers stand for real values; 0 if they are what they are */
 } knapper_tensor_info;
 
 /* `path` is UTF-8 on Windows. `options` may be NULL. A precompiled file that is read-only stays

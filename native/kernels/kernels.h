@@ -15,7 +15,7 @@ constexpr int64_t kOverRead = 256;
 constexpr int64_t kRowSlack = 16;
 constexpr int kMaxGemmRows = 192;
 
-enum class Type { f32, f16, i8, u8 };
+enum class Type { f32, f16, i8, u8, i16 };
 
 // real = (stored - zero_point) * scale
 struct Coding {
@@ -62,7 +62,7 @@ enum class Operator { add, sub, mul, div, max, min, prelu };
 
 // Turns a layer's sums into its stored outputs.
 struct Epilogue {
-  const float* multipliers;  // per channel for int32 sums; null for float sums
+  const float* multipliers;  // per channel for integer sums; null for float sums
   Activation activation;
   Coding output;
   bool direct;  // the multipliers lead straight to int8 codes, which stop at low and high
@@ -70,7 +70,7 @@ struct Epilogue {
 };
 
 // How a kernel wants its weights: w + 128, w - zero point, or real values.
-enum class WeightFormat { offset_u8, centred_i16, f16, f32 };
+enum class WeightFormat { offset_u8, centred_i16, centred_f32, f16, f32 };
 
 // Each row is a receptive field: `segments` runs of `length` operands at fixed offsets.
 struct GemmTask {
@@ -81,7 +81,7 @@ struct GemmTask {
   int64_t segments, length;
   const Byte* panels;  // the panel that starts at first_channel, then those after it
   int64_t first_channel, end_channel;
-  const void* bias;            // int32 or float per channel
+  const void* bias;            // per channel: int32 for int8, double for int16, or float
   const int32_t* zero_points;  // of offset_u8 weights
   const Epilogue* epilogue;
 };
@@ -102,7 +102,8 @@ struct DepthwiseTask {
   int64_t input_width, input_step, output_width, output_step;
   int64_t channels;
   const Byte* padding;  // kOverRead bytes of the input's zero
-  const void* weights;  // [channels / 16][tap][16]: floats, or w - zero point in the low 16 bits
+  const void*
+      weights;  // [channels / 16][tap][16]: floats, or w - zero point (int8: in the low half)
   const void* bias;
   Byte* output;
   const Epilogue* epilogue;
@@ -127,7 +128,8 @@ struct Kernels {
   void (*reduce_window)(const Window&, const Coding&, Operator add_or_max, float* values);
   void (*depthwise_i8)(const DepthwiseTask&);
   void (*depthwise_f16)(const DepthwiseTask&);
-  GemmKernel gemm_i8, gemm_f16;
+  void (*depthwise_i16)(const DepthwiseTask&);
+  GemmKernel gemm_i8, gemm_f16, gemm_i16;
 };
 
 float half_to_float(uint16_t bits);

@@ -35,7 +35,7 @@ struct ElementInfo {
 
 inline constexpr ElementInfo kElements[] = {
     {"float32", 4, 1, Type::f32}, {"float16", 2, 10, Type::f16}, {"int8", 1, 3, Type::i8},
-    {"uint8", 1, 2, Type::u8},    {"int16", 2, 5, {}},           {"uint16", 2, 4, {}},
+    {"uint8", 1, 2, Type::u8},    {"int16", 2, 5, Type::i16},    {"uint16", 2, 4, {}},
     {"int32", 4, 6, {}},          {"uint32", 4, 12, {}},         {"int64", 8, 7, {}},
     {"uint64", 8, 13, {}},        {"float64", 8, 11, {}},        {"bool", 1, 9, {}},
     {"other", 0, 0, {}}};

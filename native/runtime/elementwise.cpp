@@ -36,6 +36,19 @@ bool is_plain_int8_add(const LoopNest& nest, const std::vector<Term>& terms, Fun
          (function == Function::none || function == Function::clip);
 }
 
+// Between uint8 and int8 codes of one grid.
+void flip_signs(Block to, Block from) {
+  for (int64_t row = 0; row < to.rows; ++row, to.data += to.row_step, from.data += from.row_step) {
+    if (to.col_step == 1 && from.col_step == 1) {
+      for (int64_t col = 0; col < to.cols; ++col) to.data[col] = from.data[col] ^ 0x80;
+      continue;
+    }
+    for (int64_t col = 0; col < to.cols; ++col) {
+      to.data[col * to.col_step] = from.data[col * from.col_step] ^ 0x80;
+    }
+  }
+}
+
 }  // namespace
 
 void copy_block(const Block& to, const Block& from, int64_t size) {
@@ -87,8 +100,13 @@ Step make_arithmetic(const Kernels& kernels, const View& destination, const View
 }
 
 Step make_copy(const Kernels& kernels, const View& destination, const View& source) {
-  if (!same_coding(destination.coding, source.coding)) {
+  if (!same_coding(as_signed(destination.coding), as_signed(source.coding))) {
     return make_arithmetic(kernels, destination, source, {});
+  }
+  if (destination.coding.type != source.coding.type) {
+    return [nest = LoopNest({destination, source}, 2)](const Workspace& workspace) {
+      nest.run(workspace, [](const Block* blocks) { flip_signs(blocks[0], blocks[1]); });
+    };
   }
   return [nest = LoopNest({destination, source}, 2)](const Workspace& workspace) {
     const int64_t size = nest.view(0).item_size();

@@ -11,6 +11,10 @@ bool same_elements(const View& a, const View& b) {
   return same_coding(a.coding, b.coding);
 }
 
+bool is_usable(const View& view, int axis) {
+  return view.dense_along(axis) && view.coding.type != Type::u8;
+}
+
 }  // namespace
 
 LayerBuilder::LayerBuilder(const Record& layer, const std::vector<Tensor>& tensors,
@@ -63,13 +67,13 @@ View LayerBuilder::scratch(Coding coding, const Dims& shape, const Dims& order) 
 }
 
 View LayerBuilder::staged_input(const View& view, const Dims& order) {
-  const View stand_in = scratch(view.coding, view.shape, order);
+  const View stand_in = scratch(as_signed(view.coding), view.shape, order);
   copy(stand_in, view);
   return stand_in;
 }
 
 View LayerBuilder::staged_output(const View& view, const Dims& order) {
-  const View stand_in = scratch(view.coding, view.shape, order);
+  const View stand_in = scratch(as_signed(view.coding), view.shape, order);
   closing_steps_.push_back(make_copy(kernels, view, stand_in));
   return stand_in;
 }
@@ -77,13 +81,13 @@ View LayerBuilder::staged_output(const View& view, const Dims& order) {
 View LayerBuilder::input_dense_along(size_t index, int rank, int axis) {
   const View view = input(index);
   require(view.rank() == rank && axis >= 0, "an input has the wrong rank");
-  return view.dense_along(axis) ? view : staged_input(view, order_ending_with(rank, axis));
+  return is_usable(view, axis) ? view : staged_input(view, order_ending_with(rank, axis));
 }
 
 View LayerBuilder::output_dense_along(int rank, int axis) {
   const View view = output();
   require(view.rank() == rank && axis >= 0, "its output has the wrong rank");
-  return view.dense_along(axis) ? view : staged_output(view, order_ending_with(rank, axis));
+  return is_usable(view, axis) ? view : staged_output(view, order_ending_with(rank, axis));
 }
 
 void LayerBuilder::copy(const View& destination, const View& source) {

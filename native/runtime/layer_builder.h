@@ -46,7 +46,8 @@ class LayerBuilder {
   View scratch(Coding coding, const Dims& shape, const Dims& order = {});
 
   // Any layout is accepted. A layer that can't use one gets a dense stand-in with its axes in
-  // `order`, filled before its steps or copied out after them.
+  // `order`, filled before its steps or copied out after them. A stand-in for uint8 is int8, and
+  // the dense views are never uint8.
   View staged_input(const View& view, const Dims& order = {});
   View staged_output(const View& view, const Dims& order = {});
   View input_dense_along(size_t index, int rank, int axis);

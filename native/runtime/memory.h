@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -10,6 +11,13 @@ namespace knapper {
 
 constexpr int64_t round_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit * unit; }
 constexpr int64_t divide_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
+
+template <class T>
+T unaligned(const Byte* p) {
+  T value;
+  std::memcpy(&value, p, sizeof value);
+  return value;
+}
 
 // Zeroed, 64-byte-aligned memory with kOverRead bytes to spare. Large buffers ask for huge pages.
 class Buffer {

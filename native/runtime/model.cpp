@@ -11,7 +11,7 @@ std::vector<knapper_tensor_info> describe(const std::vector<Port>& ports) {
     const Coding coding = port.on_host ? plain(Type::f32) : port.view.coding;
     infos.push_back({port.name.c_str(), port.shape.data(), int32_t(port.shape.size()),
                      int32_t(port.element), coding.scale, coding.zero_point, port.channel_axis,
-                     port.bgr, coding.type == Type::i8});
+                     port.bgr, is_quantized(coding.type)});
   }
   return infos;
 }

@@ -20,24 +20,17 @@ Element element_named(const std::string& name) {
 
 Tensor::Tensor(const Record& record, int64_t arena_size)
     : name(record.text("name")),
-      element(element_named(record.text("type"))),
+      is_int4(record.text("type") == "int4" && !record.has("host")),
+      element(is_int4 ? Element::int8 : element_named(record.text("type"))),
       on_host(record.has("host")),
       shape(record.ints("shape", on_host ? -1 : 1, kMaxSize)) {
   if (on_host) return;
   const ElementInfo& info = about(element);
-  require(element == Element::float32 || element == Element::float16 || element == Element::int8 ||
-              element == Element::int32,
+  require(info.kernel_type || element == Element::int32 || element == Element::int64,
           "a tensor has a type that only host tensors may have");
   require(shape.size() <= kMaxRank, "a tensor has too many axes");
-  const int64_t count = count_of(shape);
-  if (element == Element::int8) {
-    scales = record.floats("scale");
-    zero_points = record.ints("zero_point", -128, 127, scales.size());
-    require(scales.size() == 1 || (!shape.empty() && int64_t(scales.size()) == shape[0]),
-            "a tensor has the wrong number of scales");
-    for (float scale : scales)
-      require(std::isnormal(scale) && scale > 0, "a scale is not positive");
-  }
+  const int64_t count = stored_count();
+  if (info.kernel_type && is_quantized(*info.kernel_type)) read_grid(record);
   compressed_ = record.has("compressed");
   if (compressed_ || record.has("data")) {
     stored_ = record.bytes(compressed_ ? "compressed" : "data");
@@ -45,6 +38,7 @@ Tensor::Tensor(const Record& record, int64_t arena_size)
             "a constant has the wrong size");
     return;
   }
+  require(!is_int4, "an int4 tensor is not constant");
   offset = record.integer("offset", 0, arena_size);
   steps = record.ints("strides", -kMaxSize, kMaxSize, shape.size());
   int64_t lowest = 0, highest = 0;  // in elements; the product of the shape bounds these sums
@@ -57,19 +51,41 @@ Tensor::Tensor(const Record& record, int64_t arena_size)
           "a tensor lies outside the arena");
 }
 
+void Tensor::read_grid(const Record& record) {
+  scales = record.floats("scale");
+  const int64_t count = scales.size(), channels = shape.empty() ? 1 : shape[0];
+  if (is_int4) {
+    zero_points.assign(count, 0);
+  } else {
+    const int64_t codes = int64_t(1) << 8 * about(element).size;
+    const int64_t low = element == Element::uint8 ? 0 : -codes / 2;
+    zero_points = record.ints("zero_point", low, low + codes - 1, count);
+  }
+  if (record.has("group_size")) {
+    require(is_int4 && shape.size() >= 2, "a tensor has groups, but is not int4 weights");
+    group_size = record.integer("group_size", 1, kMaxSize);
+  }
+  require(group_size ? count == channels * divide_up(shape[1], group_size)
+                     : count == 1 || count == channels,
+          "a tensor has the wrong number of scales");
+  for (float scale : scales) require(std::isnormal(scale) && scale > 0, "a scale is not positive");
+}
+
 const Byte* Tensor::values() const {
   if (!compressed_) return stored_.data;
   if (decompressed_.empty()) {
-    decompressed_ = decompress(stored_, {count_of(shape), about(element).size, zero_points});
+    const int64_t size = about(element).size;
+    decompressed_ =
+        decompress(stored_, {stored_count(), size, size == 1 && !is_int4 ? zero_points : Dims{0}});
   }
   return decompressed_.data();
 }
 
 Coding Tensor::coding() const {
   require(!on_host, "a host tensor is used where it can't be");
-  require(element != Element::int32 && scales.size() == 1, "a weight is used as an activation");
-  if (element == Element::int8) return {Type::i8, scales[0], int32_t(zero_points[0])};
-  return plain(element == Element::float16 ? Type::f16 : Type::f32);
+  const auto type = about(element).kernel_type;
+  require(type && !is_int4 && scales.size() == 1, "a weight is used as an activation");
+  return {*type, scales[0], int32_t(zero_points[0])};
 }
 
 View Tensor::readable(Heap& heap) const {

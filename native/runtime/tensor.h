@@ -18,15 +18,20 @@ struct Tensor {
   View readable(Heap& heap) const;  // a constant is copied to `heap`
 
   std::string name;
+  bool is_int4;  // two codes to a byte; its element is int8
   Element element;
   bool on_host;
   Dims shape;  // a host tensor's may hold 0, and -1 for a size that a run decides
-  std::vector<float> scales = {1.0f};  // one, or one per index of the first axis
+  std::vector<float> scales = {1.0f};  // one, or one per index of the first axis and group
   Dims zero_points = {0};
+  int64_t group_size = 0;  // of int4: how many indices of the second axis share a scale
   int64_t offset = 0;
   Dims steps;
 
  private:
+  void read_grid(const Record& record);
+  int64_t stored_count() const { return is_int4 ? (count_of(shape) + 1) / 2 : count_of(shape); }
+
   Span stored_{};
   bool compressed_ = false;
   mutable std::vector<Byte> decompressed_;

@@ -6,7 +6,9 @@
 
 namespace knapper {
 
-int64_t item_size(Type type) { return type == Type::f32 ? 4 : type == Type::f16 ? 2 : 1; }
+int64_t item_size(Type type) {
+  return type == Type::f32 ? 4 : type == Type::f16 || type == Type::i16 ? 2 : 1;
+}
 
 int64_t count_of(const Dims& shape) {
   int64_t count = 1;

@@ -43,5 +43,10 @@ int64_t item_size(Type type);
 int64_t count_of(const Dims& shape);
 bool same_coding(const Coding& a, const Coding& b);
 constexpr Coding plain(Type type) { return {type, 1.0f, 0}; }
+constexpr bool is_quantized(Type type) { return type != Type::f32 && type != Type::f16; }
+// uint8 codes are int8 ones, 128 higher.
+constexpr Coding as_signed(Coding coding) {
+  return coding.type == Type::u8 ? Coding{Type::i8, coding.scale, coding.zero_point - 128} : coding;
+}
 
 }  // namespace knapper

@@ -137,7 +137,7 @@ def compare(model: Model, program: Program, reference: Reference) -> Comparison:
             deviations.append(Deviation(port.name, None, _host_error(pairs, selects)))
         else:
             deviations += _by_part(port, program, pairs, _FAINT if reference.synthetic else 0)
-    quantized = any(layer.outputs[0].is_quantized for layer in program.layers)
+    quantized = any(tensor.is_quantized for tensor in program.tensors())
     return Comparison(deviations, len(results), reference.synthetic, quantized, reference.random)
 
 

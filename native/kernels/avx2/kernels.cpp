@@ -4,6 +4,7 @@
 // The portable kernels need the vocabulary above.
 #include "kernels/portable/depthwise.h"
 #include "kernels/portable/gemm.h"
+#include "kernels/portable/wide.h"
 
 namespace knapper::avx2 {
 namespace {
@@ -42,8 +43,10 @@ constexpr Kernels kKernels = {
     reduce_window,
     depthwise<DepthwiseI8>,
     depthwise<DepthwiseF16>,
+    depthwise_i16,
     {WeightFormat::centred_i16, kPanelWidth, kLanes, 2, 2, stage_i8, gemm<WordMath>},
     {WeightFormat::f16, kPanelWidth, kLanes, 1, 4, stage_f16, gemm<HalfMath>},
+    kGemmI16,
 };
 
 }  // namespace

@@ -16,7 +16,9 @@ namespace knapper::avx2 {
 constexpr int kLanes = 8;
 constexpr int kMaxVectors = 2;
 constexpr int kByteLanes = 32;
+constexpr int kDoubleLanes = 4;
 using Floats = __m256;
+using Doubles = __m256d;
 using Ints = __m256i;
 using Bytes = __m256i;
 
@@ -58,6 +60,13 @@ inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) {
   return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
 }
 
+inline Doubles load(const double* p) { return _mm256_loadu_pd(p); }
+inline Doubles load_as_doubles(const float* p) { return _mm256_cvtps_pd(_mm_loadu_ps(p)); }
+inline void store(double* p, Doubles x) { _mm256_storeu_pd(p, x); }
+inline Doubles add_product(Doubles sum, Doubles a, double b) {
+  return _mm256_fmadd_pd(a, _mm256_set1_pd(b), sum);
+}
+
 inline Floats round_to_half(Floats x) {
   return _mm256_cvtph_ps(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -86,6 +95,13 @@ inline Ints load_i8(const Byte* p, int64_t count) {
 inline Ints load_u8(const Byte* p, int64_t count) {
   return _mm256_cvtepu8_epi32(count >= kLanes ? _mm_loadl_epi64(reinterpret_cast<const __m128i*>(p))
                                               : load_part<__m128i, 8>(p, count));
+}
+inline Ints load_i16(const Byte* p, int64_t count) {
+  return _mm256_cvtepi16_epi32(load_part<__m128i>(p, count * 2));
+}
+inline void store_i16(Byte* p, Ints x, int64_t count) {
+  store_part<16>(p, _mm_packs_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)),
+                 count * 2);
 }
 inline Floats load_f16(const Byte* p, int64_t count = kLanes) {
   return _mm256_cvtph_ps(load_part<__m128i>(p, count * 2));

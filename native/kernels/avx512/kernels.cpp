@@ -4,6 +4,7 @@
 // The portable kernels need the vocabulary above.
 #include "kernels/portable/depthwise.h"
 #include "kernels/portable/gemm.h"
+#include "kernels/portable/wide.h"
 
 namespace knapper::avx512 {
 namespace {
@@ -77,8 +78,10 @@ constexpr Kernels kKernels = {
     reduce_window,
     depthwise<DepthwiseI8>,
     depthwise<DepthwiseF16>,
+    depthwise_i16,
     {WeightFormat::offset_u8, kPanelWidth, kLanes, 4, 1, nullptr, gemm<ByteMath>},
     {WeightFormat::f16, kPanelWidth, kLanes, 1, 4, stage_f16, gemm<HalfMath>},
+    kGemmI16,
 };
 
 }  // namespace

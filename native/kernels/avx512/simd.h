@@ -15,7 +15,9 @@ namespace knapper::avx512 {
 constexpr int kLanes = 16;
 constexpr int kMaxVectors = 4;
 constexpr int kByteLanes = 64;
+constexpr int kDoubleLanes = 8;
 using Floats = __m512;
+using Doubles = __m512d;
 using Ints = __m512i;
 using Bytes = __m512i;
 
@@ -36,6 +38,13 @@ inline Floats abs(Floats x) { return _mm512_abs_ps(x); }
 inline Floats sqrt(Floats x) { return _mm512_sqrt_ps(x); }
 inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) {
   return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
+}
+
+inline Doubles load(const double* p) { return _mm512_loadu_pd(p); }
+inline Doubles load_as_doubles(const float* p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
+inline void store(double* p, Doubles x) { _mm512_storeu_pd(p, x); }
+inline Doubles add_product(Doubles sum, Doubles a, double b) {
+  return _mm512_fmadd_pd(a, _mm512_set1_pd(b), sum);
 }
 
 inline Floats round_to_half(Floats x) {
@@ -65,6 +74,12 @@ inline Ints load_i8(const Byte* p, int64_t count) {
 }
 inline Ints load_u8(const Byte* p, int64_t count) {
   return _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(lanes(count), p));
+}
+inline Ints load_i16(const Byte* p, int64_t count) {
+  return _mm512_cvtepi16_epi32(_mm256_maskz_loadu_epi16(lanes(count), p));
+}
+inline void store_i16(Byte* p, Ints x, int64_t count) {
+  _mm256_mask_storeu_epi16(p, lanes(count), _mm512_cvtepi32_epi16(x));
 }
 inline Floats load_f16(const Byte* p) {
   return _mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p)));

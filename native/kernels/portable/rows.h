@@ -25,7 +25,17 @@ KNAPPER_INLINE void with_reader(const Coding& coding, Body body) {
     case Type::u8:
       return body(
           [=](const Byte* p, int64_t n) { return to_floats(sub(load_u8(p, n), zero)) * scale; }, 1);
+    case Type::i16:
+      return body(
+          [=](const Byte* p, int64_t n) { return to_floats(sub(load_i16(p, n), zero)) * scale; },
+          2);
   }
+}
+
+// As CodeWriter, for int16.
+KNAPPER_INLINE void store_words(Byte* p, Floats steps, int32_t zero_point, int64_t count) {
+  const Floats low = splat(float(-32768 - zero_point)), high = splat(float(32767 - zero_point));
+  store_i16(p, add(round_to_ints(max(min(steps, high), low)), splat(zero_point)), count);
 }
 
 // Calls body(writer, element size), where writer(address, real values, count) stores them.
@@ -35,6 +45,20 @@ KNAPPER_INLINE void with_writer(const Coding& coding, Body body) {
     body([](Byte* p, Floats x, int64_t n) { store_f32(p, x, n); }, 4);
   } else if (coding.type == Type::f16) {
     body([](Byte* p, Floats x, int64_t n) { store_f16(p, x, n); }, 2);
+  } else if (coding.type == Type::i16) {
+    const Floats inverse = splat(1 / coding.scale);
+    body([&](Byte* p, Floats x, int64_t n) { store_words(p, x * inverse, coding.zero_point, n); },
+         2);
+  } else if (coding.type == Type::u8) {
+    const CodeWriter writer(coding.zero_point - 128, -128, 127);
+    const Floats inverse = splat(1 / coding.scale);
+    body(
+        [&](Byte* p, Floats x, int64_t n) {
+          Byte codes[kLanes];
+          writer.store<1>(codes, {x * inverse}, kLanes);
+          for (int64_t i = 0; i < n; ++i) p[i] = codes[i] ^ 0x80;
+        },
+        1);
   } else {
     const CodeWriter writer(coding.zero_point, -128, 127);
     const Floats inverse = splat(1 / coding.scale);

@@ -2,6 +2,7 @@
 #include "kernels/scalar/simd.h"
 // The portable kernels need the vocabulary above.
 #include "kernels/portable/epilogue.h"
+#include "kernels/portable/wide.h"
 
 namespace knapper::scalar {
 namespace {
@@ -77,9 +78,11 @@ constexpr Kernels kKernels = {
     reduce_window,
     depthwise<int32_t, 1>,
     depthwise<float, 2>,
+    depthwise_i16,
     {WeightFormat::centred_i16, kPanelWidth, kPanelWidth, 1, 1, nullptr,
      gemm<int8_t, int16_t, int32_t>},
     {WeightFormat::f32, kPanelWidth, kPanelWidth, 1, 4, stage_f16, gemm<float, float, float>},
+    kGemmI16,
 };
 
 }  // namespace

@@ -14,7 +14,9 @@ namespace knapper::scalar {
 constexpr int kLanes = 1;
 constexpr int kMaxVectors = 1;
 constexpr int kByteLanes = 1;
+constexpr int kDoubleLanes = 1;
 using Floats = float;
+using Doubles = double;
 using Ints = int32_t;
 using Bytes = int8_t;
 
@@ -31,6 +33,12 @@ inline Floats max(Floats a, Floats b) { return a > b ? a : b; }
 inline Floats abs(Floats x) { return std::fabs(x); }
 inline Floats sqrt(Floats x) { return std::sqrt(x); }
 inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) { return a < b ? yes : no; }
+
+inline Doubles load(const double* p) { return *p; }
+inline Doubles load_as_doubles(const float* p) { return *p; }
+inline void store(double* p, Doubles x) { *p = x; }
+// Only for exact results, so it may or may not be fused.
+inline Doubles add_product(Doubles sum, Doubles a, double b) { return sum + a * b; }
 
 inline Floats round_to_half(Floats x) { return half_to_float(float_to_half(x)); }
 inline Floats to_floats(Ints x) { return static_cast<float>(x); }
@@ -53,6 +61,15 @@ inline Ints from_exponent(Ints x) { return x >> 23; }
 
 inline Ints load_i8(const Byte* p, int64_t = 1) { return static_cast<int8_t>(*p); }
 inline Ints load_u8(const Byte* p, int64_t = 1) { return *p; }
+inline Ints load_i16(const Byte* p, int64_t) {
+  int16_t x;
+  std::memcpy(&x, p, 2);
+  return x;
+}
+inline void store_i16(Byte* p, Ints x, int64_t) {
+  const int16_t word = int16_t(x);
+  std::memcpy(p, &word, 2);
+}
 inline Floats load_f16(const Byte* p, int64_t = 1) {
   uint16_t bits;
   std::memcpy(&bits, p, 2);

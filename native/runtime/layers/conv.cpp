@@ -50,11 +50,11 @@ Convolution phase_of(Convolution conv, int axis, int64_t phase) {
   return conv;
 }
 
-// [..., features] as [1, features, 1, rows], if its strides allow.
+// [..., features] as [1, features, 1, rows], if its strides and type allow.
 std::optional<View> as_pixels(const View& view) {
   const int64_t features = view.shape.back();
   const auto rows = view.reshaped({1, 1, view.count() / features, features});
-  if (!rows || !rows->dense_along(3)) return std::nullopt;
+  if (!rows || !rows->dense_along(3) || view.coding.type == Type::u8) return std::nullopt;
   return rows->transposed({0, 3, 1, 2});
 }
 
@@ -80,7 +80,7 @@ void build_linear(LayerBuilder& layer) {
   require(source->shape[3] == destination->shape[3], "its shapes don't agree");
   add_convolution(layer, {*source,
                           *destination,
-                          Filter(layer, input.coding, output.coding),
+                          Filter(layer, source->coding, destination->coding),
                           1,
                           {1, 1},
                           {1, 1},

@@ -18,6 +18,8 @@ bool reads_padding(const Convolution& conv) {
 void fill_zeros(Byte* to, int64_t count, int64_t operand_size, int32_t zero_point) {
   if (operand_size == 2) {
     std::fill_n(reinterpret_cast<int16_t*>(to), count, int16_t(zero_point));
+  } else if (operand_size == 8) {
+    std::fill_n(reinterpret_cast<double*>(to), count, double(zero_point));
   } else {
     std::memset(to, zero_point, count * operand_size);
   }
@@ -29,9 +31,10 @@ View stage_input(LayerBuilder& layer, const Convolution& conv, const GemmKernel&
   const int64_t size = kernel.operand_size, channels = input.shape[1];
   const int64_t height = conv.reach(0), width = conv.reach(1), top = conv.pad[0],
                 left = conv.pad[1];
-  const Type same_size = size == 1 ? Type::i8 : size == 2 ? Type::f16 : Type::f32;
+  const Type unit = size == 1 ? Type::i8 : size == 2 ? Type::f16 : Type::f32;
+  const int64_t units = channels * size / item_size(unit);
   const View staged =
-      layer.scratch(plain(same_size), {input.shape[0], channels, height, width}, {0, 2, 3, 1});
+      layer.scratch(plain(unit), {input.shape[0], units, height, width}, {0, 2, 3, 1});
   const int64_t first = std::clamp<int64_t>(left, 0, width);
   const int64_t end = std::clamp<int64_t>(left + input.shape[3], first, width);
 
@@ -117,7 +120,7 @@ void point_at_pixels(Byte** pointers, Byte* base, const Dims& shape, int64_t bat
 }  // namespace
 
 void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
-  const GemmKernel& kernel = conv.filter.is_int8() ? layer.kernels.gemm_i8 : layer.kernels.gemm_f16;
+  const GemmKernel& kernel = gemm_for(layer.kernels, conv.input.coding.type);
   const View input =
       kernel.stage || reads_padding(conv) ? stage_input(layer, conv, kernel) : conv.input;
   const View output = conv.output;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 
 #include "runtime/layers/convolution.h"
@@ -12,8 +13,10 @@ void pack_weights(uint32_t* packed, const Filter& filter) {
     uint32_t* to = packed + c / kDepthwiseGroup * kDepthwiseGroup * taps + c % kDepthwiseGroup;
     for (int64_t tap = 0; tap < taps; ++tap, to += kDepthwiseGroup) {
       const Byte* weight = filter.tap(c, tap / shape[3], tap % shape[3]);
-      if (filter.is_int8()) {
+      if (filter.input.type == Type::i8) {
         *to = uint16_t(int8_t(*weight) - filter.zero_points[c]);
+      } else if (filter.input.type == Type::i16) {
+        *to = uint32_t(unaligned<int16_t>(weight) - filter.zero_points[c]);
       } else {
         const float value = half_to_float(uint16_t(weight[0] | weight[1] << 8));
         std::memcpy(to, &value, 4);
@@ -28,7 +31,13 @@ void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
   const View input = conv.input, output = conv.output;
   const int64_t channels = output.shape[1], height = output.shape[2];
   Byte* padding = layer.heap.allocate<Byte>(kOverRead);
-  std::memset(padding, input.coding.zero_point, kOverRead);
+  const Type type = input.coding.type;
+  if (type == Type::i16) {
+    std::fill_n(reinterpret_cast<int16_t*>(padding), kOverRead / 2,
+                int16_t(input.coding.zero_point));
+  } else {
+    std::memset(padding, input.coding.zero_point, kOverRead);
+  }
   const int64_t weight_count =
       round_up(channels, kDepthwiseGroup) * conv.kernel(0) * conv.kernel(1);
   const Byte* weights = layer.packed(weight_count * 4, [&](Byte* to) {
@@ -42,8 +51,9 @@ void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
                                 channels,         padding,
                                 weights,          conv.filter.folded_bias(layer, 0, channels),
                                 nullptr,          nullptr};
-  const auto kernel =
-      conv.filter.is_int8() ? layer.kernels.depthwise_i8 : layer.kernels.depthwise_f16;
+  const auto kernel = type == Type::i8    ? layer.kernels.depthwise_i8
+                      : type == Type::i16 ? layer.kernels.depthwise_i16
+                                          : layer.kernels.depthwise_f16;
   const Epilogue epilogue = conv.filter.epilogue;
   const int64_t stride = conv.stride[0], dilation = conv.dilation[0], top = conv.pad[0];
 

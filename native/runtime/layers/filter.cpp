@@ -14,11 +14,30 @@ int32_t code_of(float value, const Coding& coding) {
   return std::clamp(int32_t(std::lrintf(steps)) + coding.zero_point, -128, 127);
 }
 
+bool types_agree(Type input, const Tensor& weights, Element bias) {
+  const Element element = weights.element;
+  if (input == Type::i8) {
+    return (element == Element::int8 || element == Element::uint8) && !weights.is_int4 &&
+           bias == Element::int32;
+  }
+  if (input == Type::i16) return element == Element::int16 && bias == Element::int64;
+  return input == Type::f16 && (element == Element::float16 || element == Element::int8) &&
+         bias == Element::float32;
+}
+
 }  // namespace
 
-Epilogue make_epilogue(Heap& heap, float input_scale, const std::vector<float>& weight_scales,
+const GemmKernel& gemm_for(const Kernels& kernels, Type type) {
+  return type == Type::i8    ? kernels.gemm_i8
+         : type == Type::i16 ? kernels.gemm_i16
+                             : kernels.gemm_f16;
+}
+
+Epilogue make_epilogue(Heap& heap, const Coding& input, const std::vector<float>& weight_scales,
                        Activation activation, const Coding& output) {
-  require(output.type == Type::i8 || output.type == Type::f16, "its output has the wrong type");
+  require(input.type == Type::i16 ? output.type == Type::i16
+                                  : output.type == Type::i8 || output.type == Type::f16,
+          "its output has the wrong type");
   Epilogue epilogue = {nullptr, activation, output, false, -128, 127};
   if (weight_scales.empty()) return epilogue;
   const bool clips = activation.function == Function::clip;
@@ -29,7 +48,7 @@ Epilogue make_epilogue(Heap& heap, float input_scale, const std::vector<float>& 
   }
   float* multipliers = heap.allocate<float>(weight_scales.size() + kChannelSlack);
   for (size_t c = 0; c < weight_scales.size(); ++c) {
-    multipliers[c] = input_scale * weight_scales[c];
+    multipliers[c] = input.scale * weight_scales[c];
     if (epilogue.direct) multipliers[c] /= output.scale;
   }
   epilogue.multipliers = multipliers;
@@ -39,23 +58,24 @@ Epilogue make_epilogue(Heap& heap, float input_scale, const std::vector<float>& 
 Filter::Filter(LayerBuilder& layer, const Coding& input_coding, const Coding& output)
     : input(input_coding) {
   const Tensor &w = layer.constant(1), &b = layer.constant(2);
-  require(is_int8() ? w.element == Element::int8 && b.element == Element::int32
-                    : input.type == Type::f16 && w.element == Element::float16 &&
-                          b.element == Element::float32,
-          "its weights don't have the type of its input");
+  require(types_agree(input.type, w, b.element), "its weights don't have the type of its input");
   require(w.shape.size() == 2 || w.shape.size() == 4, "its weights have the wrong rank");
   require(b.shape == Dims{w.shape[0]}, "its bias has the wrong shape");
   Dims shape = w.shape;
   shape.resize(4, 1);
   weights = view_of(nullptr, plain(input.type), shape);
-  source = &w;
+  require(input.type != Type::i16 || weights.count() / shape[0] <= kMaxWideDepth,
+          "it sums too many int16 products");
+  source = std::make_shared<Weights>(w, input.type);
   bias = &b;
-  // A tensor has one of each, or one per channel.
-  zero_points.assign(w.zero_points.begin(), w.zero_points.end());
-  zero_points.resize(shape[0], int32_t(w.zero_points[0]));
-  std::vector<float> scales = w.scales;
-  scales.resize(is_int8() ? shape[0] : 0, w.scales[0]);
-  epilogue = make_epilogue(layer.heap, input.scale, scales, layer.activation(), output);
+  zero_points.assign(shape[0], 0);
+  std::vector<float> scales(is_quantized(input.type) ? shape[0] : 0);
+  for (size_t c = 0; c < scales.size(); ++c) {
+    const size_t entry = w.scales.size() > 1 ? c : 0;
+    scales[c] = w.scales[entry];
+    zero_points[c] = int32_t(w.zero_points[entry]) - (w.element == Element::uint8 ? 128 : 0);
+  }
+  epilogue = make_epilogue(layer.heap, input, scales, layer.activation(), output);
 }
 
 Filter Filter::with_taps(int axis, int64_t first, int64_t count, int64_t stride) const {
@@ -80,33 +100,47 @@ const Byte* Filter::tap(int64_t channel, int64_t y, int64_t x) const {
 }
 
 const void* Filter::folded_bias(LayerBuilder& layer, int64_t first, int64_t count) const {
-  return layer.packed((count + kChannelSlack) * 4, [&](Byte* folded) {
-    fold_bias(reinterpret_cast<uint32_t*>(folded), first, count);
-  });
+  return layer.packed((count + kChannelSlack) * about(bias->element).size,
+                      [&](Byte* folded) { fold_bias(folded, first, count); });
 }
 
-void Filter::fold_bias(uint32_t* folded, int64_t first, int64_t count) const {
-  std::memcpy(folded, bias->values() + first * 4, count * 4);
-  if (!is_int8()) return;
+template <class Code>
+int64_t Filter::centred_sum(int64_t channel, bool flat) const {
   const int64_t length = weights.count() / weights.shape[0];
-  const auto flat = weights.reshaped({weights.shape[0], length});
-  for (int64_t c = 0; c < count; ++c) {
-    uint32_t sum = uint32_t(-zero_points[first + c] * length);
-    const auto add_run = [&sum](const Byte* w, int64_t size, int64_t step) {
-      uint32_t run = 0;
-      for (int64_t i = 0; i < size; ++i) run += int8_t(w[i * step]);
-      sum += run;
-    };
-    if (flat && flat->steps[1] == 1) {
-      add_run(tap(first + c, 0, 0), length, 1);
-    } else {
-      for (int64_t y = 0; y < weights.shape[2]; ++y) {
-        for (int64_t x = 0; x < weights.shape[3]; ++x) {
-          add_run(tap(first + c, y, x), weights.shape[1], weights.steps[1]);
-        }
-      }
+  int64_t sum = -zero_points[channel] * length;
+  const auto add_run = [&sum](const Byte* w, int64_t size, int64_t step) {
+    // An int8 layer's sums wrap anyway, and narrow ones vectorize better.
+    std::conditional_t<sizeof(Code) == 1, uint32_t, int64_t> run = 0;
+    for (int64_t i = 0; i < size; ++i) run += unaligned<Code>(w + i * step);
+    sum += run;
+  };
+  if (flat) {
+    add_run(tap(channel, 0, 0), length, sizeof(Code));
+    return sum;
+  }
+  for (int64_t y = 0; y < weights.shape[2]; ++y) {
+    for (int64_t x = 0; x < weights.shape[3]; ++x) {
+      add_run(tap(channel, y, x), weights.shape[1], weights.steps[1]);
     }
-    folded[c] -= uint32_t(input.zero_point) * sum;
+  }
+  return sum;
+}
+
+void Filter::fold_bias(Byte* folded, int64_t first, int64_t count) const {
+  const int64_t size = about(bias->element).size;
+  std::memcpy(folded, bias->values() + first * size, count * size);
+  const auto rows = weights.reshaped({weights.shape[0], weights.count() / weights.shape[0]});
+  const bool flat = rows && rows->steps[1] == weights.item_size();
+  for (int64_t c = 0; c < count; ++c) {
+    if (input.type == Type::i8) {
+      reinterpret_cast<uint32_t*>(folded)[c] -=
+          uint32_t(input.zero_point) * uint32_t(centred_sum<int8_t>(first + c, flat));
+    } else if (input.type == Type::i16) {
+      const int64_t given = unaligned<int64_t>(folded + c * size);
+      require(given >= -kMaxWideBias && given <= kMaxWideBias, "its bias is too large");
+      const double total = double(given - input.zero_point * centred_sum<int16_t>(first + c, flat));
+      std::memcpy(folded + c * size, &total, size);
+    }
   }
 }
 

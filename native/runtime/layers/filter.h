@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/layer_builder.h"
+#include "runtime/layers/weights.h"
 
 namespace knapper {
 
@@ -10,7 +11,6 @@ struct Filter {
   // From the layer's second and third inputs.
   Filter(LayerBuilder& layer, const Coding& input, const Coding& output);
 
-  bool is_int8() const { return input.type == Type::i8; }
   // Keeps `count` taps of a spatial axis (2 or 3). With none, one tap of zeros stands in.
   Filter with_taps(int axis, int64_t first, int64_t count, int64_t stride) const;
 
@@ -21,17 +21,25 @@ struct Filter {
   Epilogue epilogue_from(int64_t first_channel) const;
 
   Coding input;
-  View weights;                      // its offset counts from the start of the tensor's values
-  const Tensor *source, *bias;       // without a source, the weights are zeros
+  View weights;                     // its offset counts from the start of the tensor's values
+  std::shared_ptr<Weights> source;  // without one, the weights are zeros
+  const Tensor* bias;
   std::vector<int32_t> zero_points;  // per channel
   Epilogue epilogue;
 
  private:
-  void fold_bias(uint32_t* folded, int64_t first, int64_t count) const;
+  template <class Code>
+  int64_t centred_sum(int64_t channel, bool flat) const;
+  void fold_bias(Byte* folded, int64_t first, int64_t count) const;
 };
 
+// Up to these, the sums of an int16 layer are exact in a double.
+constexpr int64_t kMaxWideDepth = 1 << 20, kMaxWideBias = int64_t(1) << 51;
+
+const GemmKernel& gemm_for(const Kernels& kernels, Type type);
+
 // `weight_scales` has an entry per channel, or none for float sums.
-Epilogue make_epilogue(Heap& heap, float input_scale, const std::vector<float>& weight_scales,
+Epilogue make_epilogue(Heap& heap, const Coding& input, const std::vector<float>& weight_scales,
                        Activation activation, const Coding& output);
 
 }  // namespace knapper

@@ -21,6 +21,13 @@ View with_batches(const View& view, Dims batches) {
   return view.broadcast(batches);
 }
 
+template <class Code>
+int64_t centred_sum(const Byte* codes, int64_t step, int64_t count, int32_t zero_point) {
+  int64_t sum = -zero_point * count;
+  for (int64_t k = 0; k < count; ++k) sum += unaligned<Code>(codes + k * step);
+  return sum;
+}
+
 }  // namespace
 
 void build_matmul(LayerBuilder& layer) {
@@ -30,7 +37,9 @@ void build_matmul(LayerBuilder& layer) {
   const View output = layer.output_dense_along(rank, rank - 1);
   const Dims batch_shape(output.shape.begin(), output.shape.end() - 2);
   const View left = with_batches(layer.input_dense_along(0, left_rank, left_rank - 1), batch_shape);
-  const View right = with_batches(layer.input(1), batch_shape);
+  const View second = layer.input(1);
+  const View right = with_batches(
+      second.coding.type == Type::u8 ? layer.staged_input(second) : second, batch_shape);
   const int64_t batches = count_of(batch_shape), rows = output.shape[rank - 2];
   const int64_t channels = output.shape[rank - 1], depth = left.shape[rank - 1];
   require(left.shape[rank - 2] == rows && right.shape[rank - 2] == depth &&
@@ -39,16 +48,19 @@ void build_matmul(LayerBuilder& layer) {
   require(left.coding.type == right.coding.type && left.coding.type != Type::f32,
           "its types don't agree");
 
-  const bool int8 = left.coding.type == Type::i8;
-  const GemmKernel& kernel = int8 ? layer.kernels.gemm_i8 : layer.kernels.gemm_f16;
+  const Type type = left.coding.type;
+  require(type != Type::i16 || depth <= kMaxWideDepth, "it sums too many int16 products");
+  const GemmKernel& kernel = gemm_for(layer.kernels, type);
   const PanelLayout layout(kernel, channels, 1, depth);
-  const Epilogue epilogue = make_epilogue(
-      layer.heap, left.coding.scale, std::vector<float>(int8 ? channels : 0, right.coding.scale),
-      layer.activation(), output.coding);
+  const Epilogue epilogue =
+      make_epilogue(layer.heap, left.coding,
+                    std::vector<float>(is_quantized(type) ? channels : 0, right.coding.scale),
+                    layer.activation(), output.coding);
   int32_t* zero_points = layer.heap.allocate<int32_t>(channels);
   std::fill_n(zero_points, channels, offset_zero_point(right.coding.zero_point));
   const View panels = layer.scratch(plain(Type::i8), {batches, round_up(layout.size(), 64)});
-  const View biases = layer.scratch(plain(Type::f32), {batches, round_up(channels, 64)});
+  const View biases = layer.scratch(
+      plain(Type::f32), {batches, round_up(channels, 64) * (type == Type::i16 ? 2 : 1)});
   const View staged = layer.scratch(
       plain(Type::i8), {batches, rows, kernel.stage ? depth * kernel.operand_size : 1});
 
@@ -58,16 +70,19 @@ void build_matmul(LayerBuilder& layer) {
       const int64_t step = right.steps[rank - 2];
       for (int64_t batch = begin; batch < end; ++batch) {
         const Byte* matrix = matrix_at(workspace, right, batch);
-        auto* bias =
-            reinterpret_cast<uint32_t*>(workspace.address(biases) + batch * biases.steps[0]);
+        Byte* bias = workspace.address(biases) + batch * biases.steps[0];
         for (int64_t c = 0; c < channels; ++c) {
           const Byte* column = matrix + c * right.steps[rank - 1];
           layout.pack(workspace.address(panels) + batch * panels.steps[0], c, 0, column, step,
                       right.coding.zero_point);
-          uint32_t sum = 0;
-          for (int64_t k = 0; int8 && k < depth; ++k)
-            sum += int8_t(column[k * step]) - right.coding.zero_point;
-          bias[c] = sum * uint32_t(-left.coding.zero_point);
+          if (type == Type::i16) {
+            const int64_t sum = centred_sum<int16_t>(column, step, depth, right.coding.zero_point);
+            reinterpret_cast<double*>(bias)[c] = double(sum * -left.coding.zero_point);
+          } else {
+            const int64_t sum = centred_sum<int8_t>(column, step, type == Type::i8 ? depth : 0,
+                                                    right.coding.zero_point);
+            reinterpret_cast<uint32_t*>(bias)[c] = uint32_t(sum * -left.coding.zero_point);
+          }
         }
         if (!kernel.stage) continue;
         kernel.stage({matrix_at(workspace, left, batch), rows, depth, left.steps[rank - 2],

@@ -25,11 +25,7 @@ void scatter(Byte* to, int64_t pitch, const Byte* values, int64_t step, int64_t 
   std::memcpy(to, group, sizeof group);
 }
 
-uint16_t half_at(const Byte* p) {
-  uint16_t bits;
-  std::memcpy(&bits, p, 2);
-  return bits;
-}
+uint16_t half_at(const Byte* p) { return unaligned<uint16_t>(p); }
 
 }  // namespace
 
@@ -40,9 +36,10 @@ PanelLayout::PanelLayout(const GemmKernel& kernel, int64_t channels, int64_t seg
       segments_(segments),
       length_(length),
       padded_(round_up(length, kernel.depth)),
-      weight_size_(kernel.format == WeightFormat::offset_u8 ? 1
-                   : kernel.format == WeightFormat::f32     ? 4
-                                                            : 2) {}
+      weight_size_(
+          kernel.format == WeightFormat::offset_u8                                           ? 1
+          : kernel.format == WeightFormat::f32 || kernel.format == WeightFormat::centred_f32 ? 4
+                                                                                             : 2) {}
 
 int64_t PanelLayout::size() const { return offset_of(channels_); }
 
@@ -61,6 +58,10 @@ void PanelLayout::pack(Byte* panels, int64_t channel, int64_t segment, const Byt
     case WeightFormat::centred_i16:
       if (kernel_.depth == 2) return scatter<int16_t, 2>(to, pitch, values, step, length_, centred);
       return scatter<int16_t, 1>(to, pitch, values, step, length_, centred);
+    case WeightFormat::centred_f32:
+      return scatter<float, 1>(to, pitch, values, step, length_, [=](const Byte* p) {
+        return float(unaligned<int16_t>(p) - zero_point);
+      });
     case WeightFormat::f16:
       return scatter<uint16_t, 1>(to, pitch, values, step, length_, half_at);
     case WeightFormat::f32:

@@ -13,7 +13,7 @@ class PanelLayout {
   // Where the panel that starts at `channel` lies.
   int64_t offset_of(int64_t channel) const { return channel * segments_ * padded_ * weight_size_; }
 
-  // Stores one segment of one channel from int8 or float16 values, and zeros after its end.
+  // Stores one segment of one channel from int8, int16 or float16 values, and zeros after its end.
   void pack(Byte* panels, int64_t channel, int64_t segment, const Byte* values, int64_t step,
             int32_t zero_point) const;
 

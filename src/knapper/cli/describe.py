@@ -43,6 +43,8 @@ def _rows(layer: Layer, macs: int) -> list[dict[str, Any]]:
         "op": layer.op_type if isinstance(layer, Custom) else layer.op,
         "activation": layer.activation and layer.activation.label,
         "dtype": layer.dtype,
+        "weights": layer.inputs[1].dtype if layer.has_weights else None,
+        "group_size": layer.inputs[1].group_size if layer.has_weights else None,
         "device": layer.device,
         "shape": layer.outputs[0].shape,
         "macs": macs,
@@ -58,9 +60,16 @@ def _rows(layer: Layer, macs: int) -> list[dict[str, Any]]:
     ]
 
 
+def type_text(layer: dict[str, Any]) -> str:
+    if layer["weights"] in (None, layer["dtype"]):
+        return str(layer["dtype"])
+    groups = f" in groups of {layer['group_size']}" if layer["group_size"] else ""
+    return f"{layer['dtype']} ({layer['weights']} weights{groups})"
+
+
 def print_overview(facts: dict[str, Any]) -> None:
     layers = facts["layers"]
-    devices, types = (Counter(layer[key] for layer in layers) for key in ("device", "dtype"))
+    devices, types = Counter(layer["device"] for layer in layers), Counter(map(type_text, layers))
     on_npu = sum(layer["macs"] for layer in layers if layer["device"] == "npu")
     share = f", {on_npu / facts['macs']:.1%} on the NPU" if facts["macs"] else ""
     rows = [
@@ -80,7 +89,7 @@ def print_overview(facts: dict[str, Any]) -> None:
 
 def _port_text(port: dict[str, Any]) -> str:
     words = [port["name"], shape_text(port["shape"]), port["dtype"]]
-    if port["dtype"] == "int8" and (port["scale"], port["zero_point"]) != (1, 0):
+    if (port["scale"], port["zero_point"]) != (1, 0):
         words.append(f"scale {port['scale']:.4g}, zero point {port['zero_point']}")
     for key, neutral in (("mean", 0), ("std", 1)):
         if any(value != neutral for value in port.get(key, ())):

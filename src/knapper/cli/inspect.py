@@ -12,7 +12,7 @@ def inspect(
     model: Annotated[Path, typer.Argument(help="A .knap file.")], as_json: JsonFlag = False
 ) -> None:
     """Show a converted model's inputs, outputs and layers."""
-    from knapper.cli.describe import describe, print_overview
+    from knapper.cli.describe import describe, print_overview, type_text
     from knapper.modelfile import read_program
 
     data = load(model)._data
@@ -23,7 +23,7 @@ def inspect(
     rows = [
         (
             "+".join(filter(None, (layer["op"], layer["activation"]))).removeprefix("activation+"),
-            layer["dtype"],
+            type_text(layer),
             layer["device"],
             "" if layer["shape"] is None else shape_text(layer["shape"]),
             f"{layer['macs']:,}" if layer["macs"] else "",

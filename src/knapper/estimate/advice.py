@@ -101,8 +101,10 @@ def _float16(program: Program, target: Target, estimate: LatencyEstimate) -> Ite
     ]
     after = other.latency_ms - _time(needless)
     if (saving := estimate.latency_ms - after) > 0:
-        mixed = any(layer.dtype == "int8" for layer in program.layers)
+        mixed = any(layer.outputs[0].is_quantized for layer in program.layers)
         how = "--effort fast keeps int8, but check its accuracy" if mixed else "use --dataset"
+        if not mixed and any(x.has_weights and x.inputs[1].is_quantized for x in program.layers):
+            how = "use the type w8a8, with --dataset"
         text = (
             f"In float16: {_cost(rows, estimate)}. In int8 the model would take about "
             f"{after:.2f} ms, not {estimate.latency_ms:.2f}: when you convert, {how}."

@@ -35,11 +35,15 @@ class Demand:
     handovers: int = 0
 
 
-def peak_macs(target: Target, itemsize: int) -> int:
+def peak_macs(target: Target, itemsize: int, is_int16: bool = False) -> int:
     """Per core and cycle. An unpublished figure is taken from the chip's nearest relative."""
     int8 = _known(target.macs_per_cycle.get("int8"), 1024)
     if itemsize == 1:
         return int8
+    if is_int16:
+        return _known(
+            target.macs_per_cycle.get("int16"), int8 // (10 if target.first_generation else 4)
+        )
     return _known(
         target.macs_per_cycle.get("float16"), int8 // (30 if target.first_generation else 2)
     )
@@ -78,10 +82,11 @@ def count(work: Work, target: Target) -> Demand:
 def _count_product(work: Work, product: Product, target: Target, cores: int) -> Demand:
     source, *others = work.reads
     itemsize = source.itemsize
-    cycles, channels = _array(product, target, itemsize)
+    cycles, channels = _array(product, target, source)
     is_picture = source.channels <= _PIXEL_CHANNELS
     inputs = source.size * itemsize if is_picture else _bytes(source, target)
-    weights = product.taps * product.depth * product.width * product.groups * itemsize
+    weights = product.taps * product.depth * product.width * product.groups
+    weights = weights * (product.weight_bits or 8 * itemsize) // 8
     written = _bytes(work.writes[0], target)
 
     # One operand stays in the buffer while the other streams past it. If neither fits, the input
@@ -99,9 +104,10 @@ def _count_product(work: Work, product: Product, target: Target, cores: int) -> 
     )
 
 
-def _array(product: Product, target: Target, itemsize: int) -> tuple[int, int]:
+def _array(product: Product, target: Target, source: Block) -> tuple[int, int]:
     """Cycles, and the output channels with their padding."""
-    peak, channels = peak_macs(target, itemsize), product.width * product.groups
+    itemsize = source.itemsize
+    peak, channels = peak_macs(target, itemsize, source.is_int16), product.width * product.groups
     if product.is_depthwise:
         peak //= _DEPTHWISE_SHARE
     if target.first_generation:  # another design, whose block sizes are not published

@@ -99,15 +99,18 @@ def filter_bytes(layer: Layer, target: Target) -> int:
     if isinstance(layer, AvgPool):
         channels = output.shape[1]
         taps = [padded(channels, plane) * count for count in _averaging_steps(*layer.kernel)]
-        item_size = _item_size(layer.inputs[0])
+        bits, scales = 8 * _item_size(layer.inputs[0]), 1
     else:
         weights = layer.inputs[1]
         channels, depth, *kernel = weights.shape
         rows = padded(channels, plane) if _is_depthwise(layer) else channels * padded(depth, plane)
-        taps, item_size = [rows * math.prod(kernel)], _item_size(weights)
+        taps = [rows * math.prod(kernel)]
+        bits = 4 if weights.dtype == "int4" else 8 * _item_size(weights)
+        scales = math.ceil(depth / (weights.group_size or depth))
     terms = padded(channels, channel_multiple(layer, output, target))
-    terms *= _INT8_CHANNEL_BYTES if item_size == 1 else _FLOAT_CHANNEL_BYTES
-    return sum(padded(count * item_size, ALIGNMENT) + padded(terms, ALIGNMENT) for count in taps)
+    is_float = bits == 16 and layer.dtype == "float16"
+    terms *= _FLOAT_CHANNEL_BYTES if is_float else _INT8_CHANNEL_BYTES * scales
+    return sum(padded(count * bits // 8, ALIGNMENT) + padded(terms, ALIGNMENT) for count in taps)
 
 
 def _averaging_steps(height: int, width: int) -> list[int]:

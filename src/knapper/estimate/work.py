@@ -22,6 +22,7 @@ class Block:
     channels: int
     positions: int
     itemsize: int
+    is_int16: bool = False
 
     @property
     def size(self) -> int:
@@ -43,6 +44,7 @@ class Product:
     depth: int
     width: int
     groups: int = 1
+    weight_bits: int | None = None  # if they are not those of its input
 
     @property
     def is_depthwise(self) -> bool:
@@ -117,13 +119,14 @@ def with_added_operand(work: Work) -> Work:
 def block_of(tensor: Tensor) -> Block:
     if tensor.on_host:
         return Block.of(tensor.shape, 4)
-    return Block.of(tensor.shape, 1 if tensor.dtype in ("int8", "uint8") else 2)
+    block = Block.of(tensor.shape, 1 if tensor.dtype in ("int8", "uint8") else 2)
+    return replace(block, is_int16=True) if tensor.dtype == "int16" else block
 
 
 def _matrices(tensors: list[Tensor]) -> tuple[Block, ...]:
     """Their last axis becomes the channels, whatever their rank."""
     return tuple(
-        Block(each.shape[-1], each.size // each.shape[-1], block_of(each).itemsize)
+        replace(block_of(each), channels=each.shape[-1], positions=each.size // each.shape[-1])
         for each in tensors
     )
 
@@ -144,15 +147,22 @@ def _kind(layer: Layer) -> str:
     return "shuffle" if isinstance(layer, Reshape | Transpose) else "copy"
 
 
+def _narrow_bits(layer: Layer) -> int | None:
+    return {"int4": 4, "int8": 8}.get(layer.inputs[1].dtype) if layer.dtype == "float16" else None
+
+
 def _product(layer: Layer) -> Product | None:
     if isinstance(layer, Conv):
         outputs, depth, *kernel = layer.inputs[1].shape
         # A transposed one runs as an ordinary one over an input spread out with zeros.
         positions = layer.output.size // outputs
-        return Product(positions, math.prod(kernel), depth, outputs // layer.groups, layer.groups)
+        width = outputs // layer.groups
+        return Product(
+            positions, math.prod(kernel), depth, width, layer.groups, _narrow_bits(layer)
+        )
     if isinstance(layer, Linear):
         width, depth = layer.inputs[1].shape
-        return Product(layer.output.size // width, 1, depth, width)
+        return Product(layer.output.size // width, 1, depth, width, weight_bits=_narrow_bits(layer))
     if isinstance(layer, MatMul):
         *batches, rows, width = layer.output.shape
         return Product(rows, 1, layer.inputs[0].shape[-1], width, math.prod(batches))

@@ -4,15 +4,17 @@ import numpy as np
 
 from knapper.data.dataset import Sample, smooth_noise, synthetic_sample
 from knapper.layers import Input, Program
+from knapper.layers.base import CODE_LIMITS
 
 
 def sample_for(program: Program) -> Sample:
-    """An int8 input's grid says which values it expects."""
+    """A quantized input's grid says which values it expects."""
     sample = synthetic_sample([port.spec for port in program.inputs])
     generator = np.random.default_rng(0)
     for index, port in enumerate(program.inputs):
         if port.tensor.scale is not None and port.tensor.zero_point is not None:
-            codes = np.rint(smooth_noise(port.spec, generator) * 255) - 128
+            low, high = CODE_LIMITS[port.tensor.dtype]
+            codes = np.rint(smooth_noise(port.spec, generator) * (high - low)) + low
             mean, std = port.spec.mean_and_std
             raw = (codes - port.tensor.zero_point.item()) * port.tensor.scale.item() * std + mean
             sample[index] = raw.astype(np.float32).reshape(port.spec.shape)

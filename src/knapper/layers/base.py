@@ -12,7 +12,7 @@ import numpy as np
 Shape = tuple[int, ...]
 MAX_RANK = 8
 # The first and last code of each type that stands for real values. Only weights may be int4.
-CODE_LIMITS = {"int4": (-8, 7), "int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
+CODE_LIMITS = {"int4": (-7, 7), "int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767)}
 
 
 @dataclass(eq=False)
@@ -30,6 +30,7 @@ class Tensor:
     # A host tensor lies outside the arena, holds plain values of any type, and has -1 for each size
     # that only a run decides.
     on_host: bool = False
+    group_size: int | None = None  # of int4 weights: the input channels that share a scale
 
     @classmethod
     def constant(cls, name: str, values: np.ndarray) -> Tensor:

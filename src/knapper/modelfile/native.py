@@ -26,7 +26,7 @@ def _library() -> ctypes.CDLL:
 
 
 def _constant(values: np.ndarray, zero_points: np.ndarray | None) -> tuple[Any, ...]:
-    points = np.zeros(1) if zero_points is None or values.dtype != np.int8 else zero_points
+    points = np.zeros(1) if zero_points is None or values.itemsize != 1 else zero_points
     points = np.ascontiguousarray(points, np.int64)
     if not points.size or values.size % points.size:
         raise ValueError("a constant has the wrong number of zero points")
@@ -47,7 +47,7 @@ def decompress(
 ) -> np.ndarray:
     """Raises ValueError for damaged data."""
     source = np.frombuffer(compressed, np.uint8)
-    if np.dtype(dtype).kind not in "if" or not 0 < math.prod(shape) <= 8 * source.size:
+    if np.dtype(dtype).kind not in "iuf" or not 0 < math.prod(shape) <= 8 * source.size:
         raise ValueError("a compressed constant has the wrong type or size")
     values = np.empty(shape, dtype)
     constant = _constant(values, zero_points)

@@ -9,9 +9,10 @@ import numpy as np
 from knapper.errors import ModelError
 from knapper.inputs import InputSpec
 from knapper.layers import LAYER_TYPES, Activation, Input, Layer, Output, Program, Tensor
-from knapper.layers.base import ints
+from knapper.layers.base import Shape, ints
+from knapper.layers.groups import per_group, per_run
 from knapper.layers.program import CompiledSegment
-from knapper.modelfile import native
+from knapper.modelfile import native, nibbles
 from knapper.modelfile.container import Record, read_records, write_records
 from knapper.targets import find_target
 
@@ -56,15 +57,23 @@ def _records(program: Program, compress: bool) -> list[Record]:
 
 def _tensor_record(tensor: Tensor, compress: bool) -> Record:
     fields: dict[str, Any] = {"name": tensor.name, "type": tensor.dtype, "shape": tensor.shape}
-    if tensor.scale is not None:
+    if tensor.scale is not None and tensor.group_size:
+        scale = per_group(tensor.scale, tensor).ravel()
+        fields |= {"scale": scale, "group_size": tensor.group_size}
+    elif tensor.dtype == "int4":
+        fields["scale"] = tensor.scale
+    elif tensor.scale is not None:
         fields |= {"scale": tensor.scale, "zero_point": tensor.zero_point}
     if tensor.on_host:
         fields["host"] = 1
     elif tensor.data is not None:
-        if compress and (smaller := native.compress(tensor.data, tensor.zero_point)):
+        stored, zero_point = tensor.data, tensor.zero_point
+        if tensor.dtype == "int4":
+            stored, zero_point = nibbles.pack(stored), None
+        if compress and (smaller := native.compress(stored, zero_point)):
             fields["compressed"] = smaller
         else:
-            fields["data"] = np.ascontiguousarray(tensor.data).reshape(-1).view(np.uint8).data
+            fields["data"] = np.ascontiguousarray(stored).reshape(-1).view(np.uint8).data
     else:
         fields |= {"offset": tensor.offset, "strides": tensor.strides}
     return Record("tensor", fields)
@@ -169,15 +178,25 @@ def _tensor(fields: dict[str, Any]) -> Tensor:
     tensor.scale, tensor.zero_point = fields.get("scale"), fields.get("zero_point")
     if "host" in fields:
         tensor.on_host = True
-    elif "compressed" in fields:
-        tensor.data = native.decompress(
-            fields["compressed"], tensor.dtype, tensor.shape, tensor.zero_point
-        )
-    elif "data" in fields:
-        tensor.data = np.frombuffer(fields["data"], tensor.dtype).reshape(tensor.shape)
+    elif tensor.dtype == "int4":
+        tensor.data = nibbles.unpack(_values(fields, "uint8", (tensor.nbytes,), None), tensor.shape)
+        if "group_size" in fields:
+            tensor.group_size = fields["group_size"].item()
+            tensor.scale = per_run(fields["scale"], tensor)
+        tensor.zero_point = np.zeros(np.asarray(tensor.scale).size, np.int64)
+    elif "compressed" in fields or "data" in fields:
+        tensor.data = _values(fields, tensor.dtype, tensor.shape, tensor.zero_point)
     else:
         tensor.offset, tensor.strides = fields["offset"].item(), ints(fields["strides"])
     return tensor
+
+
+def _values(
+    fields: dict[str, Any], dtype: str, shape: Shape, zero_point: np.ndarray | None
+) -> np.ndarray:
+    if "compressed" in fields:
+        return native.decompress(fields["compressed"], dtype, shape, zero_point)
+    return np.frombuffer(fields["data"], dtype).reshape(shape)
 
 
 def _input(fields: dict[str, Any], tensor: Tensor) -> Input:

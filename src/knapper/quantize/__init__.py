@@ -1,8 +1,7 @@
-"""Gives every tensor of a program its stored type, and its scale if that is int8."""
+"""Gives every tensor of a program its stored type, and its scale if that is an integer."""
 
 from dataclasses import dataclass
 
-from knapper.errors import OptionError
 from knapper.layers import Program
 from knapper.options import BuildOptions
 from knapper.quantize.constants import store_constants
@@ -12,13 +11,15 @@ from knapper.quantize.precision import (
     apply_precision,
     choose_precision,
     precision_as_given,
+    precision_of_weights_only,
 )
 from knapper.quantize.scales import assign_scales
+from knapper.quantize.schemes import SCHEMES, check_target_types, layer_types
 from knapper.quantize.splitting import Piece, split_outputs
 from knapper.quantize.statistics import Ranges
 from knapper.targets import Target
 
-__all__ = ["Decisions", "Given", "check_target_types", "decide", "store"]
+__all__ = ["Decisions", "Given", "check_target_types", "decide", "layer_types", "store"]
 
 
 @dataclass
@@ -26,17 +27,6 @@ class Decisions:
     ranges: Ranges
     precision: Precision
     pieces: list[Piece]
-
-
-def check_target_types(target: Target, options: BuildOptions, prequantized: bool = False) -> None:
-    if target.has_float16.value:
-        return
-    if (options.dataset is None or not options.calibrate) and not prequantized:
-        raise OptionError(f"The {target.name} has no float16. Give a dataset, to build in int8.")
-    if options.io == "float16":
-        raise OptionError(
-            f"The {target.name} has no float16, so its inputs and outputs must be int8."
-        )
 
 
 def decide(
@@ -47,7 +37,9 @@ def decide(
     pieces, notices = [Piece(index) for index in range(len(program.outputs))], list[str]()
     if options.split_outputs:
         pieces, notices = split_outputs(program, ranges)
-    if measured is None:
+    if SCHEMES[options.quantized_type].activations is None:
+        precision = precision_of_weights_only(program, options)
+    elif measured is None:
         precision = precision_as_given(program, ranges, given, target, options)
     else:
         whole = [port for port, p in zip(program.outputs, pieces, strict=True) if not p.index]
@@ -59,8 +51,8 @@ def decide(
 def store(program: Program, decisions: Decisions, given: Given, per_channel: bool) -> list[str]:
     """Returns what the user should be told."""
     apply_precision(program, decisions.precision, decisions.ranges)
-    assign_scales(program, decisions.ranges)
+    assign_scales(program, decisions.ranges, decisions.precision)
     drop_needless_clips(program, decisions.ranges)
-    notices = store_constants(program, given, per_channel)
+    notices = store_constants(program, given, decisions.precision, per_channel)
     program.verify()
     return decisions.precision.notices + notices

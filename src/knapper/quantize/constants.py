@@ -4,13 +4,16 @@ import numpy as np
 
 from knapper.errors import ModelError
 from knapper.layers import Layer, Program, Tensor
+from knapper.layers.groups import group_length, per_run
 from knapper.layers.movement import Concat
 from knapper.layers.reduction import Norm
 from knapper.quantize.given import Given
-from knapper.quantize.grid import Grid, grid_for, to_codes
+from knapper.quantize.grid import Coding, Grid, grid_for, to_codes
+from knapper.quantize.precision import Precision
 from knapper.quantize.statistics import Range
 
-_BIAS_LIMIT = 2**30  # leaves the other half of int32 to the products
+_BIAS = "int32", 2**30  # its type and limit, which leaves the other half to the products
+_WIDE_BIAS = "int64", 2**46
 
 
 def check_weights(program: Program) -> None:
@@ -20,21 +23,29 @@ def check_weights(program: Program) -> None:
             _check_finite(tensor, layer)
 
 
-def store_constants(program: Program, given: Given, per_channel: bool) -> list[str]:
+def store_constants(
+    program: Program, given: Given, precision: Precision, per_channel: bool
+) -> list[str]:
     """Returns notices about constants that don't fit."""
     overflowing = []
     for layer in program.layers:
         constants = [tensor for tensor in layer.inputs if tensor.data is not None]
         for tensor in () if layer.has_weights else constants:
             _check_finite(tensor, layer)
-        if layer.has_weights and layer.dtype == "int8":
-            _store_int8_weights(layer, given.grid_of(layer.inputs[1], layer), per_channel)
+        if layer.has_weights and (scheme := precision.weight_scheme(layer)):
+            weights, coding = layer.inputs[1], scheme.weights
+            grid = given.grid_of(weights, layer) if coding.keeps_given_grids else None
+            if precision.group_size and coding.dtype == "int4":
+                _store_in_groups(weights, coding, precision.group_size)
+            else:
+                _store_weights(layer, coding, grid, per_channel and scheme.per_channel)
             continue
         for tensor in constants:
             if layer.has_weights and tensor is layer.inputs[2]:
                 continue  # the bias stays with the float32 sums
-            if layer.dtype == "int8" and not isinstance(layer, Norm):
-                _store_int8(tensor, layer, given.grid_of(tensor, layer))
+            if layer.outputs[0].is_quantized and not isinstance(layer, Norm):
+                coding = precision.coding_of(layer.outputs[0])
+                _store_operand(tensor, layer, coding, given.grid_of(tensor, layer))
             elif not _store_float16(tensor):
                 overflowing.append(layer.name)
     return [
@@ -64,34 +75,51 @@ def _store_float16(tensor: Tensor) -> bool:
     return bool(np.isinf(tensor.values).sum() == infinite)
 
 
-def _store_int8(tensor: Tensor, layer: Layer, given: Grid | None) -> None:
+def _store_codes(tensor: Tensor, dtype: str) -> None:
+    assert tensor.scale is not None and tensor.zero_point is not None
+    tensor.data = to_codes(tensor.values, tensor.scale, tensor.zero_point, dtype)
+    tensor.dtype = dtype
+
+
+def _store_operand(tensor: Tensor, layer: Layer, coding: Coding, given: Grid | None) -> None:
     span = Range.of(tensor.values)
-    tensor.scale, tensor.zero_point = grid_for(span.low, span.high)
-    if given:
-        tensor.scale, tensor.zero_point = given.scale, given.zero_point
+    tensor.scale, tensor.zero_point = grid_for(span.low, span.high, coding=coding)
+    if given and coding.keeps_given_grids:
+        tensor.scale, tensor.zero_point = given.in_type(coding.dtype)
     if isinstance(layer, Concat) or layer.shares_scale:
         tensor.scale, tensor.zero_point = layer.output.scale, layer.output.zero_point
-    assert tensor.scale is not None and tensor.zero_point is not None
-    _store(tensor, to_codes(tensor.values, tensor.scale, tensor.zero_point))
+    _store_codes(tensor, coding.dtype)
 
 
-def _store_int8_weights(layer: Layer, given: Grid | None, per_channel: bool) -> None:
+def _store_in_groups(weights: Tensor, coding: Coding, group_size: int) -> None:
+    weights.group_size = group_size
+    rows = np.abs(weights.values).reshape(weights.shape[0], -1)
+    starts = np.arange(0, rows.shape[1], group_length(weights))
+    largest = per_run(np.maximum.reduceat(rows, starts, axis=1), weights)
+    weights.scale, weights.zero_point = grid_for(-largest, largest, coding=coding)
+    _store_codes(weights, coding.dtype)
+
+
+def _store_weights(layer: Layer, coding: Coding, given: Grid | None, per_channel: bool) -> None:
     x, weights, bias = layer.inputs
-    assert x.scale is not None
-    per_channel = per_channel or given is not None
-    rows = weights.values.reshape(weights.shape[0] if per_channel else 1, -1)
-    largest_bias = np.abs(bias.values).reshape(len(rows), -1).max(axis=1).astype(np.float64)
-    # A channel of vanishing weights gets a coarser grid, or its bias would not fit the sum.
-    least_scale = largest_bias / x.scale / _BIAS_LIMIT
+    rows = weights.values.reshape(weights.shape[0] if per_channel or given else 1, -1)
+    bias_type, bias_limit = _WIDE_BIAS if x.dtype == "int16" else _BIAS
+    least_scale = np.zeros(1)
+    if x.scale is not None:
+        # A channel of vanishing weights gets a coarser grid, or its bias would not fit the sum.
+        largest_bias = np.abs(bias.values).reshape(len(rows), -1).max(axis=1).astype(np.float64)
+        least_scale = largest_bias / x.scale / bias_limit
     weights.scale, weights.zero_point = grid_for(
-        rows.min(1, initial=0), rows.max(1, initial=0), least_scale
+        rows.min(1, initial=0), rows.max(1, initial=0), least_scale, coding
     )
-    if given and (fits := given.scale >= least_scale).all():
-        weights.scale, weights.zero_point = given.scale, given.zero_point
-    elif given:
-        weights.scale = np.where(fits, given.scale, weights.scale)
-        weights.zero_point = np.where(fits, given.zero_point, weights.zero_point)
-    _store(weights, to_codes(weights.values, weights.scale, weights.zero_point))
-    _store(
-        bias, np.rint(bias.values.astype(np.float64) / (x.scale * weights.scale)).astype(np.int32)
-    )
+    if given:
+        scale, zero_point = given.in_type(coding.dtype)
+        if (fits := scale >= least_scale).all():
+            weights.scale, weights.zero_point = scale, zero_point
+        else:
+            weights.scale = np.where(fits, scale, weights.scale)
+            weights.zero_point = np.where(fits, zero_point, weights.zero_point)
+    _store_codes(weights, coding.dtype)
+    if x.scale is not None:
+        steps = bias.values.astype(np.float64) / (x.scale * weights.scale)
+        _store(bias, np.rint(steps).astype(bias_type))

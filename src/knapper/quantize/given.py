@@ -1,6 +1,6 @@
 """The grids that a source model brings along."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -55,7 +55,7 @@ def given_ranges(program: Program, given: Given) -> Ranges:
 
 
 def drop_needless_clips(program: Program, ranges: Ranges) -> None:
-    """int8 saturates by itself."""
+    """A tensor on its given grid saturates by itself."""
     instead: dict[Tensor, Tensor] = {}
     results = {port.tensor for port in program.outputs}
     taken = results | {port.tensor for port in program.inputs}
@@ -64,7 +64,7 @@ def drop_needless_clips(program: Program, ranges: Ranges) -> None:
         layer.inputs = [instead.get(tensor, tensor) for tensor in layer.inputs]
         result = layer.outputs[0]
         grid = ranges[result].grid if result.is_quantized else None
-        if grid and _clips(layer, grid):
+        if grid and _lies_on(result, grid) and _clips(layer, grid):
             source = layer.inputs[0]
             if not isinstance(layer, Activate):
                 layer.activation = None
@@ -76,6 +76,13 @@ def drop_needless_clips(program: Program, ranges: Ranges) -> None:
     program.layers = kept
     for port in program.outputs:
         port.tensor = instead.get(port.tensor, port.tensor)
+
+
+def _lies_on(tensor: Tensor, grid: Grid) -> bool:
+    scale, zero_point = grid.in_type(tensor.dtype)
+    return tensor.dtype != "int16" and tensor.same_coding(
+        replace(tensor, scale=scale, zero_point=zero_point)
+    )
 
 
 def _clips(layer: Layer, grid: Grid) -> bool:

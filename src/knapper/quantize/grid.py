@@ -1,6 +1,7 @@
-"""The int8 grid: real = (code - zero point) * scale."""
+"""Grids: real = (code - zero point) * scale."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,9 +11,24 @@ from knapper.layers.base import CODE_LIMITS, Tensor
 _SMALLEST_SCALE = 1e-12  # products and quotients of three scales stay normal in float32
 
 
+@dataclass(frozen=True)
+class Coding:
+    """A family of grids. Only an affine one has zero points other than 0."""
+
+    dtype: str
+    kind: Literal["affine", "symmetric", "power_of_two"] = "affine"
+
+    @property
+    def keeps_given_grids(self) -> bool:
+        return self.kind == "affine" and self.dtype in ("int8", "uint8")
+
+
+INT8 = Coding("int8")
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """One scale and zero point, or one per channel."""
+    """Of int8, as a source model gives it: one scale and zero point, or one per channel."""
 
     scale: np.ndarray
     zero_point: np.ndarray
@@ -22,6 +38,10 @@ class Grid:
         """The real values of the first and last code."""
         low, high = (np.array([-128, 127]) - self.zero_point[0]).astype(np.float32) * self.scale[0]
         return float(low), float(high)
+
+    def in_type(self, dtype: str) -> tuple[np.ndarray, np.ndarray]:
+        """The scales and zero points, for int8 or uint8."""
+        return self.scale, self.zero_point + 128 * (dtype == "uint8")
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -35,21 +55,36 @@ class Grid:
 
 
 def grid_for(
-    low: ArrayLike, high: ArrayLike, least_scale: ArrayLike = 0.0
+    low: ArrayLike, high: ArrayLike, least_scale: ArrayLike = 0.0, coding: Coding = INT8
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The scales and zero points that put `low` on -128 and `high` on 127. Zero lies between."""
+    """The finest scales, and their zero points, that reach `low` and `high`. Zero lies between."""
     low, high = np.array(low, np.float64, ndmin=1), np.array(high, np.float64, ndmin=1)
-    scale = np.maximum((high - low) / 255, least_scale)
-    scale = np.where(scale > 0, np.maximum(scale, _SMALLEST_SCALE), 1 / 255).astype(np.float32)
-    return scale, np.clip(np.rint(-128 - low / scale), -128, 127).astype(np.int64)
+    first, last = CODE_LIMITS[coding.dtype]
+    if coding.kind == "affine":
+        scale = (high - low) / (last - first)
+    elif coding.kind == "symmetric":
+        scale = np.maximum(-low, high) / last
+    else:  # 1.0 had better lose a step than cost every value a bit
+        scale = np.maximum(-low, high) / -first
+    scale = np.maximum(scale, least_scale)
+    scale = np.where(scale > 0, np.maximum(scale, _SMALLEST_SCALE), 1 / (last - first))
+    if coding.kind == "power_of_two":
+        scale = np.exp2(np.ceil(np.log2(scale)))
+    scale = scale.astype(np.float32)
+    if coding.kind != "affine":
+        return scale, np.zeros(scale.shape, np.int64)
+    return scale, np.clip(np.rint(first - low / scale), first, last).astype(np.int64)
 
 
-def to_codes(values: np.ndarray, scale: np.ndarray, zero_point: np.ndarray) -> np.ndarray:
-    """There is one scale, or one per index of the first axis."""
+def to_codes(
+    values: np.ndarray, scale: np.ndarray, zero_point: np.ndarray, dtype: str = "int8"
+) -> np.ndarray:
+    """Each scale is for an equal run of the values. An int4 code takes an int8."""
     codes = values.reshape(len(scale), -1) / scale[:, None]
     np.rint(codes, out=codes)
     codes += zero_point[:, None].astype(codes.dtype)
-    return np.clip(codes, -128, 127, out=codes).astype(np.int8).reshape(values.shape)
+    np.clip(codes, *CODE_LIMITS[dtype], out=codes)
+    return codes.astype("int8" if dtype == "int4" else dtype).reshape(values.shape)
 
 
 def weight_grid(weights: Tensor) -> tuple[np.ndarray, np.ndarray, int, int]:
@@ -62,4 +97,7 @@ def weight_grid(weights: Tensor) -> tuple[np.ndarray, np.ndarray, int, int]:
         else each[:, None]
         for each in (weights.scale, weights.zero_point)
     )
-    return scale, zero_point, *CODE_LIMITS[weights.dtype]
+    low, high = CODE_LIMITS[weights.dtype]
+    if low < 0 and not zero_point.any() and weights.values.min() > low:
+        low = -high  # a symmetric grid must stay so: the vendor derives it from the extremes
+    return scale, zero_point, low, high

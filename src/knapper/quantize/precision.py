@@ -1,4 +1,4 @@
-"""Which layers run in float16, and the conversions between them and the rest."""
+"""Which type each layer has, and the conversions between the types."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -6,26 +6,61 @@ from dataclasses import dataclass, field
 from knapper.errors import DataError, OptionError
 from knapper.layers import Layer, Output, Program, Tensor
 from knapper.layers.arithmetic import Binary
+from knapper.layers.convolution import Conv, Linear
 from knapper.layers.heads import Head, decoding_layers
 from knapper.layers.host import HostLayer, JoinBatch
 from knapper.layers.movement import Concat, Convert
 from knapper.options import BuildOptions
 from knapper.quantize.given import Given
+from knapper.quantize.grid import Coding
+from knapper.quantize.schemes import SCHEMES, Scheme
 from knapper.quantize.statistics import NARROWEST_SHARE, Ranges
 from knapper.targets import Target
 
 _HOST = "host"  # in place of a type
+_NARROWEST_SHARE_OF_INT16 = 1 / 64  # leaves a part 9 bits or more
 
 
 @dataclass
 class Precision:
-    """What is not listed is int8."""
+    """What is not listed has the quantized type. float16 overrules int16."""
 
     float16_layers: set[Layer] = field(default_factory=set)
     int16_layers: set[Layer] = field(default_factory=set)
     float16_inputs: set[Tensor] = field(default_factory=set)
     float16_outputs: set[str] = field(default_factory=set)
     notices: list[str] = field(default_factory=list)
+    quantized_type: str = BuildOptions.quantized_type
+    group_size: int | None = None
+    weight_only_layers: set[Layer] = field(default_factory=set)  # of w8a16 and w4a16
+
+    @property
+    def computing_in_float16(self) -> set[Layer]:
+        """The layers that can overflow, whatever their weights are stored in."""
+        return self.float16_layers | self.weight_only_layers
+
+    @property
+    def dtype(self) -> str:
+        """Of the activations that are not listed."""
+        return SCHEMES[self.quantized_type].dtype
+
+    def scheme_of(self, dtype: str) -> Scheme:
+        """For a layer that computes in `dtype` and is not plain float16."""
+        return SCHEMES[self.quantized_type if dtype == self.dtype else "dfp16"]
+
+    def weight_scheme(self, layer: Layer) -> Scheme | None:
+        """None for float16 weights."""
+        return None if layer in self.float16_layers else self.scheme_of(layer.dtype)
+
+    def coding_of(self, tensor: Tensor) -> Coding:
+        coding = self.scheme_of(tensor.dtype).activations
+        assert coding and tensor.is_quantized
+        return coding
+
+    def dtype_of(self, layer: Layer) -> str:
+        if layer in self.float16_layers:
+            return "float16"
+        return "int16" if layer in self.int16_layers else self.dtype
 
 
 def choose_precision(
@@ -37,6 +72,21 @@ def choose_precision(
     if options.effort != "fast" and target.has_float16.value:
         _promote_heads(program, ranges, heads, options, precision)
     return precision
+
+
+def precision_of_weights_only(program: Program, options: BuildOptions) -> Precision:
+    """As with the vendor, grouped and transposed convolutions keep float16 weights."""
+    weighted = {
+        layer
+        for layer in program.layers
+        if isinstance(layer, Linear) or (type(layer) is Conv and layer.groups == 1)
+    }
+    return Precision(
+        float16_layers=set(program.layers) - weighted,
+        quantized_type=options.quantized_type,
+        group_size=options.group_size,
+        weight_only_layers=weighted,
+    )
 
 
 def precision_as_given(
@@ -75,7 +125,7 @@ def precision_as_given(
 
 
 def _as_asked(program: Program, target: Target, options: BuildOptions) -> Precision:
-    precision = Precision()
+    precision = Precision(quantized_type=options.quantized_type)
     if options.effort != "fast" and target.has_float16.value:
         precision.float16_layers.update(
             layer for layer in program.layers if layer.op in target.limits.value.float16_only
@@ -102,8 +152,11 @@ def _promote_heads(
         widths = [ranges[part].width for part in parts if part in ranges and ranges[part].width]
         if whole not in ranges or ranges[whole].grid or not widths:
             return []
-        return widths if min(widths) < ranges[whole].width * NARROWEST_SHARE else []
+        return widths if min(widths) < ranges[whole].width * narrowest else []
 
+    own = precision.dtype
+    narrowest = _NARROWEST_SHARE_OF_INT16 if own == "int16" else NARROWEST_SHARE
+    forcing = "--io int8" if own == "int8" else "--effort fast"
     producers = program.producers()
     joined: set[Tensor] = set()
     for port in heads if options.io != "int8" else ():
@@ -115,10 +168,10 @@ def _promote_heads(
         precision.float16_layers.update(head.layers)
         if options.io == "auto":
             precision.notices.append(
-                f"Output '{port.name}' is float16, not int8: it joins parts whose ranges are "
+                f"Output '{port.name}' is float16, not {own}: it joins parts whose ranges are "
                 f"{min(widths):.3g} and {max(widths):.3g} wide, and one scale would wreck the "
-                "narrow one. A C program must not read it as int8_t; --io int8 forces int8, and "
-                "--split-outputs gives the parts as int8 outputs."
+                f"narrow one. A C program must not read it as {own}_t; {forcing} forces {own}, and "
+                f"--split-outputs gives the parts as {own} outputs."
             )
 
     decoding = decoding_layers(program)
@@ -165,13 +218,14 @@ def _promote_unmeasured(
 
 def apply_precision(program: Program, precision: Precision, ranges: Ranges) -> None:
     """A layer's tensors all take its type. New tensors get an entry in `ranges`."""
+    own = precision.dtype
     for entry in program.inputs:
         if not entry.tensor.on_host:
-            entry.tensor.dtype = "float16" if entry.tensor in precision.float16_inputs else "int8"
+            entry.tensor.dtype = "float16" if entry.tensor in precision.float16_inputs else own
     for layer in program.layers:
         for tensor in layer.outputs:
             if not tensor.on_host:
-                tensor.dtype = "float16" if layer in precision.float16_layers else "int8"
+                tensor.dtype = precision.dtype_of(layer)
 
     twins: dict[tuple[Tensor, str], Tensor] = {}
     following: defaultdict[Tensor, list[Layer]] = defaultdict(list)
@@ -200,7 +254,7 @@ def apply_precision(program: Program, precision: Precision, ranges: Ranges) -> N
     for port in program.outputs:
         if not port.tensor.on_host:
             port.tensor = in_type(
-                port.tensor, "float16" if port.name in precision.float16_outputs else "int8"
+                port.tensor, "float16" if port.name in precision.float16_outputs else own
             )
     program.layers = _with_conversions(program, following)
 

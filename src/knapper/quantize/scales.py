@@ -6,10 +6,11 @@ from knapper.layers import Output, Program, Tensor
 from knapper.layers.heads import Head, holds_probabilities
 from knapper.layers.movement import Concat
 from knapper.quantize.grid import grid_for
+from knapper.quantize.precision import Precision
 from knapper.quantize.statistics import Range, Ranges
 
 
-def assign_scales(program: Program, ranges: Ranges) -> None:
+def assign_scales(program: Program, ranges: Ranges, precision: Precision) -> None:
     leader = _leaders(program, ranges)
     wanted = dict(ranges)
     for tensor in filter(leader.__contains__, _output_probabilities(program)):
@@ -18,14 +19,15 @@ def assign_scales(program: Program, ranges: Ranges) -> None:
     for tensor, first in leader.items():
         spans[first] |= wanted[tensor]
     for tensor, first in leader.items():
-        if given := ranges[first].grid:
-            tensor.scale, tensor.zero_point = given.scale, given.zero_point
+        coding, span = precision.coding_of(tensor), spans[first]
+        if (given := ranges[first].grid) and coding.keeps_given_grids:
+            tensor.scale, tensor.zero_point = given.in_type(tensor.dtype)
         else:
-            tensor.scale, tensor.zero_point = grid_for(spans[first].low, spans[first].high)
+            tensor.scale, tensor.zero_point = grid_for(span.low, span.high, coding=coding)
 
 
 def _leaders(program: Program, ranges: Ranges) -> dict[Tensor, Tensor]:
-    """For each int8 activation, one tensor that stands for all those on its grid."""
+    """For each quantized activation, one tensor that stands for all those on its grid."""
     leader = {port.tensor: port.tensor for port in program.inputs if port.tensor.is_quantized}
     fixed = set(leader)  # pixels keep their own grid
     fixed.update(tensor for tensor, span in ranges.items() if span.grid)

@@ -306,6 +306,11 @@ def _checked(array: np.ndarray, info: TensorInfo) -> np.ndarray:
     if array.dtype not in _TYPE_CODES:
         native_order = array.dtype.newbyteorder("=")
         array = array.astype(native_order if native_order in _TYPE_CODES else np.float64)
-    if info.dtype in _CODE_TYPES and array.dtype.kind == "f" and array.size and np.isnan(array.min()):
+    if (
+        info.dtype in _CODE_TYPES
+        and array.dtype.kind == "f"
+        and array.size
+        and np.isnan(array.min())
+    ):
         raise DataError(f"The input '{info.name}' holds NaN, which {info.dtype} can't represent.")
     return array

@@ -121,7 +121,7 @@ class Target:
     npu_mhz: Fact[int]
     has_float16: Fact[bool]
     limits: Fact[OperatorLimits]
-    quantization_modes: tuple[str, ...]  # of the vendor's toolkit
+    quantized_types: tuple[str, ...]  # of options.QUANTIZED_TYPES
     rated_tops: Fact[float] | None = None
     buffer_kib: Fact[int] | None = None  # per core
     dram_mhz: Fact[int] | None = None

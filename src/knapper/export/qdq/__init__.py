@@ -12,7 +12,7 @@ import onnx.version_converter
 import onnx_ir as ir
 
 from knapper.errors import ModelError, shape_text
-from knapper.export.qdq.model import OPSET, host_models, opset_of, write_model
+from knapper.export.qdq.model import OPSET, host_models, least_opset, opset_of, write_model
 from knapper.export.qdq.writer import Writer
 from knapper.export.samples import as_in_the_source, sample_for
 from knapper.graph import domains
@@ -35,7 +35,7 @@ def to_onnx(program: Program) -> onnx.ModelProto:
     """The graph takes normalized values, as the source did; mean and std are in its metadata."""
     model = write_model(Writer(program, quantized=True))
     _settle_ranks(model, program)
-    if opset_of(model) > OPSET:
+    if opset_of(model) > least_opset(program) == OPSET:
         model = _at_vendors_opset(program, model) or model
     specs = [port.spec for port in program.inputs]
     metadata = {
@@ -50,9 +50,12 @@ def caveats(program: Program, model: onnx.ModelProto) -> list[str]:
     """What the user should know about `to_onnx(program)`."""
     found = []
     if opset_of(model) > OPSET:
+        reason = f"its host layers could not be brought to {OPSET}"
+        if least_opset(program) > OPSET:
+            reason = f"{OPSET} has no int4 or int16 quantization"
         found.append(
-            f"The graph is at opset {opset_of(model)}, since its host layers could not be brought "
-            f"to {OPSET}. Rockchip's toolkit won't read it; --format rknn is not affected."
+            f"The graph is at opset {opset_of(model)}, since {reason}. Rockchip's toolkit won't "
+            "read it; --format rknn is not affected."
         )
     if custom := sorted({each.op_type for each in program.layers if isinstance(each, Custom)}):
         found.append(

@@ -44,7 +44,7 @@ def _global_average(layer: AvgPool, writer: Writer) -> str:
         value = _scaled_sum(
             layer, writer, value, 1 / math.prod(window), window, strides=window, pads=pads
         )
-        value = writer.rounded(value, x.scale, x.zero_point)
+        value = writer.rounded(value, x)
         size = tuple(math.ceil(side / step) for side, step in zip(size, window, strict=True))
         factor *= math.prod(window)
     return _scaled_sum(layer, writer, value, factor, size)

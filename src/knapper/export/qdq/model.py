@@ -13,6 +13,7 @@ from knapper.layers import Input, Layer, Program
 from knapper.layers.host import Custom, Host, JoinBatch, SplitBatch
 
 OPSET = 19  # the newest that the vendor reads
+_OPSET_OF_INT4_AND_INT16 = 21
 _IR_VERSION = 9
 
 HostModels = Mapping[Layer, onnx.ModelProto]
@@ -24,6 +25,11 @@ def host_models(program: Program) -> HostModels:
         for layer in program.layers
         if isinstance(layer, Host)
     }
+
+
+def least_opset(program: Program) -> int:
+    types = {tensor.dtype for tensor in program.tensors() if tensor.is_quantized}
+    return _OPSET_OF_INT4_AND_INT16 if types & {"int4", "int16"} else OPSET
 
 
 def opset_of(model: onnx.ModelProto) -> int:
@@ -47,7 +53,7 @@ def write_model(
     The model takes the opset of `hosts`, which are used up. Device layers are valid from 19 on.
     """
     hosts = host_models(writer.program) if hosts is None else hosts
-    opsets = {"": OPSET}
+    opsets = {"": least_opset(writer.program) if writer.quantized else OPSET}
     for port in writer.program.inputs:
         writer.finish(port.tensor, enter(port, writer))
     for layer in writer.program.layers:

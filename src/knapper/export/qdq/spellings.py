@@ -1,5 +1,6 @@
 """Each device layer as ONNX nodes."""
 
+from dataclasses import replace
 from functools import singledispatch
 
 import numpy as np
@@ -9,6 +10,7 @@ from knapper.export.qdq.averages import LARGEST_WINDOW, as_convolutions
 from knapper.export.qdq.writer import Writer
 from knapper.layers import Activation, Layer, Output, Tensor
 from knapper.layers.arithmetic import Activate, Add, Binary, Sub
+from knapper.layers.base import CODE_LIMITS
 from knapper.layers.convolution import Conv, ConvTranspose, Linear, MatMul
 from knapper.layers.movement import Concat, Convert, Expand, Gather, Pad, Reshape, Slice, Transpose
 from knapper.layers.pooling import AvgPool, Pool
@@ -23,7 +25,8 @@ def spell(layer: Layer, writer: Writer) -> str:
     value, activation = _operation(layer, writer), layer.activation
     if activation and layer.has_weights and layer.dtype == "int8" and activation.function != "clip":
         # Without a pair right after it, the vendor silently runs the convolution in float16.
-        value = writer.rounded(value, *grid_of_sums(activation, layer.output))
+        scale, zero_point = grid_of_sums(activation, layer.output)
+        value = writer.rounded(value, replace(layer.output, scale=scale, zero_point=zero_point))
     if activation and not _conversion_clips(layer, activation, writer):
         value = spell_activation(activation, value, writer)
     if isinstance(layer, Linear) and len(layer.output.shape) != 2:
@@ -45,7 +48,8 @@ def _conversion_clips(layer: Layer, activation: Activation, writer: Writer) -> b
         ):
             return False
         bounds = np.array([activation.alpha, activation.beta]) / y.scale + y.zero_point
-        return bool(bounds[0] < -127.5 and bounds[1] > 126.5)
+        low, high = CODE_LIMITS[y.dtype]
+        return bool(bounds[0] < low + 0.5 and bounds[1] > high - 0.5)
 
     clips = writer.quantized and layer.has_weights and activation.function == "clip"
     return clips and all(map(within_bounds, writer.consumers[layer.output]))
@@ -83,7 +87,8 @@ def _conv_transpose(layer: ConvTranspose, writer: Writer) -> str:
     x, weights, _ = layer.inputs
     by_group = weights.values.reshape(layer.groups, -1, *weights.shape[1:]).swapaxes(1, 2)
     data = by_group.reshape(-1, *by_group.shape[2:])
-    if layer.groups == 1 or layer.is_depthwise or weights.scale is None or weights.scale.size == 1:
+    has_axis = layer.groups == 1 or layer.is_depthwise
+    if weights.dtype != "int4" and (has_axis or weights.scale is None or weights.scale.size == 1):
         filters = writer.read_constant(
             data, weights.scale, weights.zero_point, axis=int(layer.groups == 1)
         )
@@ -115,20 +120,17 @@ def _linear(layer: Linear, writer: Writer) -> str:
         )
     # The vendor takes int8 weights and a bias together only in Gemm and Conv.
     rows = writer.node("Reshape", writer.read(x), (1, 1, -1, x.shape[-1]))
-    rows = writer.rounded(rows, x.scale, x.zero_point)
-    pixels = writer.rounded(
-        writer.node("Transpose", rows, perm=(0, 3, 1, 2)), x.scale, x.zero_point
-    )
-    filters = writer.read_constant(
-        weights.values[..., None, None], weights.scale, weights.zero_point
-    )
+    rows = writer.rounded(rows, x)
+    pixels = writer.rounded(writer.node("Transpose", rows, perm=(0, 3, 1, 2)), x)
+    shape = (*weights.shape, 1, 1)
+    filters = writer.read(replace(weights, shape=shape, data=weights.values.reshape(shape)))
     return writer.node("Conv", pixels, filters, _bias(layer, writer), kernel_shape=(1, 1))
 
 
 def _rows_again(layer: Linear, value: str, writer: Writer) -> str:
     y = layer.output
-    rows = writer.node("Transpose", writer.rounded(value, y.scale, y.zero_point), perm=(0, 2, 3, 1))
-    return writer.node("Reshape", writer.rounded(rows, y.scale, y.zero_point), y.shape)
+    rows = writer.node("Transpose", writer.rounded(value, y), perm=(0, 2, 3, 1))
+    return writer.node("Reshape", writer.rounded(rows, y), y.shape)
 
 
 @_operation.register
@@ -198,7 +200,7 @@ def _global_maximum(layer: Pool, writer: Writer) -> str:
         window = tuple(min(side, LARGEST_WINDOW) for side in size)
         pads = (0, 0, *(-side % step for side, step in zip(size, window, strict=True)))
         value = writer.node("MaxPool", value, kernel_shape=window, strides=window, pads=pads)
-        value = writer.rounded(value, x.scale, x.zero_point)
+        value = writer.rounded(value, x)
         size = tuple(-(-side // step) for side, step in zip(size, window, strict=True))
     return writer.node("MaxPool", value, kernel_shape=size)
 

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from knapper.layers import Layer, Program, Tensor
+from knapper.layers.groups import group_length, per_group
 
 Operand = str | np.ndarray | float | Sequence[int]
 
@@ -64,13 +65,26 @@ class Writer:
 
     def read(self, tensor: Tensor) -> str:
         """Each use gets its own DequantizeLinear: a shared one can crash the vendor's compiler."""
+        if tensor.dtype == "int4":
+            return self._read_int4(tensor)
         if tensor.data is not None:
             return self.read_constant(tensor.data, tensor.scale, tensor.zero_point)
         if tensor not in self._codes:
             return self.values[tensor]
-        return self.node(
-            "DequantizeLinear", self._codes[tensor], *_grid(tensor.scale, tensor.zero_point)
-        )
+        return self.node("DequantizeLinear", self._codes[tensor], *_grid_of(tensor))
+
+    def _read_int4(self, weights: Tensor) -> str:
+        assert weights.scale is not None
+        if not self.quantized:
+            values = weights.values.reshape(len(weights.scale), -1) * weights.scale[:, None]
+            return self._constant(values.reshape(weights.shape))
+        codes = weights.values.astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
+        if not weights.group_size:
+            return self.node("DequantizeLinear", codes, weights.scale.squeeze(), axis=0)
+        rows, scale = codes.reshape(len(codes), -1), per_group(weights.scale, weights)
+        length = min(group_length(weights), rows.shape[1])
+        values_name = self.node("DequantizeLinear", rows, scale, axis=1, block_size=length)
+        return self.node("Reshape", values_name, weights.shape)
 
     def read_constant(
         self,
@@ -81,7 +95,7 @@ class Writer:
     ) -> str:
         if scale is None or zero_point is None:
             return self._constant(data.astype(np.float32))
-        if not self.quantized:
+        if not self.quantized or data.dtype == np.int64:  # which DequantizeLinear doesn't take
             shape = [-1 if each == axis else 1 for each in range(data.ndim)]
             return self._constant(
                 ((data - zero_point.reshape(shape)) * scale.reshape(shape)).astype(np.float32)
@@ -91,19 +105,17 @@ class Writer:
             "DequantizeLinear", data, *_grid(scale, zero_point, data.dtype), **per_axis
         )
 
-    def rounded(self, value: str, scale: np.ndarray | None, zero_point: np.ndarray | None) -> str:
+    def rounded(self, value: str, like: Tensor) -> str:
         """`value` through a pair, inside a layer."""
-        if not self.quantized or scale is None:
+        if not self.quantized or like.scale is None:
             return value
-        codes = self.node("QuantizeLinear", value, *_grid(scale, zero_point))
-        return self.node("DequantizeLinear", codes, *_grid(scale, zero_point))
+        codes = self.node("QuantizeLinear", value, *_grid_of(like))
+        return self.node("DequantizeLinear", codes, *_grid_of(like))
 
     def finish(self, tensor: Tensor, value: str) -> None:
         self.values[tensor] = value
         if self.quantized and tensor.is_quantized:
-            self._codes[tensor] = self.node(
-                "QuantizeLinear", value, *_grid(tensor.scale, tensor.zero_point)
-            )
+            self._codes[tensor] = self.node("QuantizeLinear", value, *_grid_of(tensor))
 
     def graph(self) -> onnx.GraphProto:
         named = {port.spec.name for port in self.program.inputs}
@@ -150,8 +162,12 @@ class Writer:
         return name
 
 
+def _grid_of(tensor: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    return _grid(tensor.scale, tensor.zero_point, tensor.dtype)
+
+
 def _grid(
-    scale: np.ndarray | None, zero_point: np.ndarray | None, dtype: Any = np.int8
+    scale: np.ndarray | None, zero_point: np.ndarray | None, dtype: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     assert scale is not None and zero_point is not None
     return scale.astype(np.float32).squeeze(), zero_point.astype(dtype).squeeze()

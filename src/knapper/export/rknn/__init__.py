@@ -19,6 +19,7 @@ from knapper.export.rknn.files import check_files, describe_files, write_files
 from knapper.export.rknn.pieces import Run, has_segments, is_one_segment, piece_of, runs_of
 from knapper.export.rknn.table import toolkit_version
 from knapper.export.rknn.tracing import Trace, simulate
+from knapper.export.rknn.vendor_types import check_types, vendor_quantization
 from knapper.export.samples import as_in_the_source, sample_for
 from knapper.graph.reference import FloatSession
 from knapper.layers import Program
@@ -87,6 +88,7 @@ def compile_with(
             "No layer of the model computes on the NPU, so there is nothing to compile. Convert "
             "it to a .knap, which runs on the board's CPU as it is."
         )
+    check_types(program)
     audit = Audit()
     if is_one_segment(program):
         audit.notes += _left_out(program)
@@ -161,6 +163,20 @@ def _build(
     audit: Audit,
     progress: Progress,
 ) -> routes.Built:
+    if settings := vendor_quantization(piece):
+        # The second step of its hybrid quantization crashes on w8a16.
+        route = (
+            routes.by_own_rounding
+            if settings["quantized_dtype"] == "w8a16"
+            else routes.by_hybrid_file
+        )
+        try:
+            return route(toolkit, piece, options, sample)
+        except ToolkitFailure as failure:
+            raise VendorError(
+                f"Rockchip's compiler fails on this model as {settings['quantized_dtype']}: "
+                f"{failure}. Convert it to w8a8 or float16, or export to ONNX."
+            ) from None
     try:
         return routes.by_qdq_graph(toolkit, piece, options)
     except ToolkitFailure as failure:
