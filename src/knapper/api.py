@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from knapper.errors import ModelError, OptionError
-from knapper.files import PathLike, read_file
-from knapper.options import BuildOptions, DatasetSource, ImportOptions, InputRequest
+from knapper.files import PathLike, check_output, read_file
+from knapper.options import DatasetSource, ImportOptions, InputRequest
 from knapper.runtime.model import Model
 from knapper.runtime.precompiled import PrecompiledFile
 
@@ -39,7 +39,7 @@ def load(
 
 def convert(
     source: PathLike,
-    target: str = "rk3588",
+    target: str | None = None,
     *,
     dataset: DatasetSource | None = None,
     mean: PerChannel | None = None,
@@ -47,8 +47,8 @@ def convert(
     bgr: bool = False,
     inputs: Shapes | None = None,
     outputs: str | Sequence[str] | None = None,
-    effort: str = "balanced",
-    io: str = "auto",
+    effort: str | None = None,
+    io: str | None = None,
     shape_sets: Sequence[Shapes] | None = None,
     batch_size: int = 1,
     constants: Mapping[str, Any] | None = None,
@@ -56,19 +56,30 @@ def convert(
     prune: bool = False,
     compress_weights: bool = False,
     precompile: bool = False,
-    optimization_level: int = 3,
+    optimization_level: int | None = None,
     disabled_rules: str | Sequence[str] | None = None,
     op_target: Mapping[str, str] | None = None,
+    algorithm: str | None = None,
+    per_channel: bool | None = None,
+    quantized_type: str | None = None,
+    group_size: int | None = None,
+    time_budget: float | None = None,
+    accuracy_goal: float | None = None,
+    settings: PathLike | None = None,
+    save_settings: PathLike | None = None,
 ) -> Model:
     """Converts a model file for a chip: to int8 with a dataset, to float16 without.
 
+    target: the chip; by default "rk3588".
     dataset: a folder, a list file, or a sequence of samples. A sample is a path or an array, or a
         tuple with one of those per input.
     mean, std: per channel, on the scale of the raw data, for the first input; or a list per input.
     bgr: the model expects pictures with blue first.
     inputs: shapes, by name or in the inputs' order. The name of an inner tensor cuts the graph.
     outputs: the tensors to return, in order.
-    effort: "fast" makes every layer int8; "balanced" uses float16 where int8 won't do.
+    effort: "fast" takes min-max ranges and makes every layer int8. "balanced", the default, keeps
+        each method that helps and gives 16 bits to the layers that gain most. "best" searches
+        harder.
     io: "int8" or "float16" sets the stored type of inputs and outputs.
     shape_sets: several sizes for the model to take, each in a form of `inputs`.
     batch_size: how many samples a model for one sample shall take at once.
@@ -79,10 +90,18 @@ def convert(
     precompile: also store the weights packed for this CPU, so that the file loads faster.
     optimization_level, disabled_rules: how much is rewritten, from 0 to 3, and by which rules not.
     op_target: "cpu" or "npu", by the name of a layer, of its output or of its operator.
+    algorithm: for ranges: "normal", "mmse", "kl_divergence", "percentile" or "moving_average".
+    per_channel: False gives a layer's weights one scale.
+    quantized_type: "w8a8" (the default), "uint8", "dfp8", "dfp16", "w8a16", "w16a16i" or "w4a16".
+    group_size: for "w4a16", how many weights share a scale.
+    time_budget: the percentage of estimated NPU time that 16-bit layers may add.
+    accuracy_goal: the outputs' SQNR, in dB, at which no more layers get 16 bits.
+    settings, save_settings: a settings file to read, which the other arguments overrule; and one
+        to write, which repeats this build.
 
     The result is compared with the original, and doubts go to the "knapper" logger as warnings.
     """
-    from knapper import pipeline  # so that `load` never pays for the converter
+    from knapper import pipeline, settings_file  # so that `load` never pays for the converter
 
     if not isinstance(constants, Mapping | None):
         raise OptionError(f"constants is {constants!r}. Give a dict of values by input name.")
@@ -96,22 +115,31 @@ def convert(
         batch_size=batch_size,
         constants=constants or {},
     )
-    building = BuildOptions(
-        target,
-        dataset,
-        effort,
-        io,
-        prune=prune,
-        compress_weights=compress_weights,
-        precompile=precompile,
-        optimization_level=optimization_level,
-        disabled_rules=[disabled_rules]
-        if isinstance(disabled_rules, str)
-        else disabled_rules or (),
-        op_target=op_target or {},
-        split_outputs=split_outputs,
-    )
+    given = {
+        "target": target,
+        "dataset": dataset,
+        "effort": effort,
+        "io": io,
+        "prune": prune,
+        "compress_weights": compress_weights,
+        "precompile": precompile,
+        "optimization_level": optimization_level,
+        "disabled_rules": [disabled_rules] if isinstance(disabled_rules, str) else disabled_rules,
+        "op_target": op_target,
+        "split_outputs": split_outputs,
+        "algorithm": algorithm,
+        "per_channel": per_channel,
+        "quantized_type": quantized_type,
+        "group_size": group_size,
+        "time_budget": time_budget,
+        "accuracy_goal": accuracy_goal,
+    }
+    importing, building = settings_file.combine(settings, importing, given)
+    if save_settings is not None:
+        check_output(settings_file.as_path("save_settings", save_settings), Path(source))
     conversion = pipeline.convert(Path(source), importing, building)
+    if save_settings is not None:
+        settings_file.save(Path(save_settings), importing, building, conversion)
     conversion.log_notices()
     return conversion.model
 

@@ -1,16 +1,21 @@
 """What a user asks of a conversion, in one form for all front ends."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
 from typing import Any
 
-from knapper.errors import OptionError
+from knapper.errors import OptionError, suggestion
 from knapper.files import PathLike
 
 EFFORTS = ("fast", "balanced", "best")
 ALGORITHMS = ("normal", "mmse", "kl_divergence", "percentile", "moving_average")
 METHODS = ("equalization", "smoothing", "rounding", "bias_correction")
 QUANTIZED_TYPES = ("w8a8", "uint8", "dfp8", "dfp16", "w8a16", "w16a16i", "w4a16")
+LAYER_DTYPES = ("int8", "int16", "float16")
+RULE_KINDS = ("layer", "output", "pattern", "op")
+WEIGHT_ONLY_TYPES = ("w8a16", "w4a16")  # these need no calibration
 IO_TYPES = ("auto", "int8", "float16")
 OPTIMIZATION_LEVELS = (0, 1, 2, 3)
 
@@ -68,6 +73,10 @@ class LayerRule:
     dtype: str
     origin: str = field(default="", compare=False)  # a file and line, for messages
 
+    def __post_init__(self) -> None:
+        _check_choice("A rule's kind", self.by, RULE_KINDS)
+        _check_choice(f"The type for '{self.key}'", self.dtype, LAYER_DTYPES)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -77,6 +86,12 @@ class Settings:
     layers: Sequence[LayerRule] = ()  # a later rule overrules an earlier one
     promote: bool = True  # whether the search may give further layers 16 bits
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # by tensor
+
+    def __post_init__(self) -> None:
+        for method in self.methods:
+            _check_choice("A method", method, METHODS)
+        for name, span in self.ranges.items():
+            checked_range(name, span)
 
 
 @dataclass(frozen=True)
@@ -103,11 +118,9 @@ class BuildOptions:
     group_size: int | None = None  # how many of a channel's 4-bit weights share a scale
 
     def __post_init__(self) -> None:
-        for name, choices in (("effort", EFFORTS), ("io", IO_TYPES)):
-            if getattr(self, name) not in choices:
-                raise OptionError(
-                    f"{name} is {getattr(self, name)!r}. Use one of: {', '.join(choices)}."
-                )
+        _check_choice("effort", self.effort, EFFORTS)
+        _check_choice("io", self.io, IO_TYPES)
+        self._check_quantization()
         if self.io == "int8" and (self.dataset is None or not self.calibrate):
             raise OptionError("int8 inputs and outputs need calibration. Give a dataset.")
         if self.optimization_level not in OPTIMIZATION_LEVELS:
@@ -118,6 +131,70 @@ class BuildOptions:
         if not isinstance(rules, list | tuple) or not all(isinstance(each, str) for each in rules):
             raise OptionError(f"The rules to disable are {rules!r}. Give a list of names.")
         object.__setattr__(self, "op_target", _placements(self.op_target))
+
+    def _check_quantization(self) -> None:
+        _check_choice("The quantized type", self.quantized_type, QUANTIZED_TYPES)
+        if self.algorithm is not None:
+            _check_choice("The algorithm", self.algorithm, ALGORITHMS)
+        budget, goal, group = self.time_budget, self.accuracy_goal, self.group_size
+        if budget is not None and not (is_number(budget) and budget >= 0):
+            raise OptionError(f"The time budget is {budget!r}. Give a percentage, 0 or more.")
+        if goal is not None and not (is_number(goal) and goal > 0):
+            raise OptionError(f"The accuracy goal is {goal!r}. Give an SQNR in dB, such as 25.")
+        if group is not None and not (is_number(group) and isinstance(group, Integral)):
+            raise OptionError(f"The group size is {group!r}. Give a whole number, such as 32.")
+
+    @property
+    def is_quantized(self) -> bool:
+        calibrated = self.dataset is not None and self.calibrate
+        return calibrated or self.quantized_type in WEIGHT_ONLY_TYPES
+
+    def needing_calibration(self) -> list[str]:
+        """What was asked for that only a calibrated build heeds."""
+        needy = self.quantized_type not in WEIGHT_ONLY_TYPES
+        asked = {
+            "the algorithm": self.algorithm is not None,
+            "a weight scale per layer": needy and not self.per_channel,
+            f"the type {self.quantized_type}": needy and self.quantized_type != "w8a8",
+            "the time budget": self.time_budget is not None,
+            "the accuracy goal": self.accuracy_goal is not None,
+            "the methods": any(self.settings.methods.values()),
+            "the layers' types": needy and bool(self.settings.layers),
+            "the ranges": bool(self.settings.ranges),
+        }
+        return [what for what, is_asked in asked.items() if is_asked]
+
+    def in_float(self) -> "BuildOptions":
+        """Without all that concerns quantization."""
+        return replace(
+            self,
+            calibrate=False,
+            algorithm=None,
+            per_channel=True,
+            quantized_type="w8a8",
+            group_size=None,
+            time_budget=None,
+            accuracy_goal=None,
+            settings=Settings(),
+        )
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def checked_range(name: str, span: Sequence[float]) -> tuple[float, float]:
+    if len(span) != 2 or not all(map(is_number, span)) or span[0] > span[1]:
+        raise OptionError(
+            f"The range of '{name}' is {list(span)}. Give its lower end, then its upper end."
+        )
+    return span[0], span[1]
+
+
+def _check_choice(what: str, value: Any, choices: Sequence[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        near = suggestion(str(value), choices)
+        raise OptionError(f"{what} is {value!r}. Use one of: {', '.join(choices)}.{near}")
 
 
 def _placements(op_target: Any) -> dict[str, str]:

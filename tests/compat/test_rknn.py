@@ -64,6 +64,9 @@ def dataset(tmp_path, photos):
         "load_onnx": "model inputs=None input_size_list=None input_initial_val=None outputs=None",
         "build": "do_quantization=True dataset=None rknn_batch_size=None auto_hybrid=False "
         "pre_compile=False",
+        "hybrid_quantization_step1": "dataset='dataset.txt' rknn_batch_size=None proposal=False "
+        "proposal_dataset_size=1 custom_hybrid=None",
+        "accuracy_analysis": "inputs output_dir='./snapshot' target=None device_id=None",
         "export_rknn": "export_path **kwargs",
         "load_rknn": "path",
         "init_runtime": "target=None device_id=None perf_debug=False eval_mem=False "

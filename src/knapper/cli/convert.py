@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from knapper.cli import model_options
+from knapper.cli import quantization_options as quantization
 from knapper.cli.arguments import parse_op_targets
 from knapper.cli.export import (
     TimeLimit,
@@ -18,7 +19,7 @@ from knapper.cli.export import (
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, progress_bars
 from knapper.errors import OptionError
 from knapper.files import check_output
-from knapper.options import BuildOptions
+from knapper.options import WEIGHT_ONLY_TYPES
 
 if TYPE_CHECKING:
     from knapper.export.rknn import Audit
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 def convert(
     source: model_options.Source,
-    target: model_options.Chip = "rk3588",
+    target: quantization.Chip = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -36,13 +37,7 @@ def convert(
             help="A .knap or .rknn file. By default NAME.knap, here.",
         ),
     ] = None,
-    dataset: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="LIST|FOLDER",
-            help="Samples to calibrate int8 on. Without them the build is float16.",
-        ),
-    ] = None,
+    dataset: quantization.Dataset = None,
     mean: model_options.Means = None,
     std: model_options.Stds = None,
     bgr: model_options.Bgr = False,
@@ -64,21 +59,21 @@ def convert(
             "--precompile", help="Also store weights packed for this CPU, to load faster."
         ),
     ] = False,
-    optimization_level: model_options.OptimizationLevel = 3,
+    optimization_level: model_options.OptionalLevel = None,
     disabled_rules: model_options.DisabledRules = None,
     op_targets: model_options.OpTargets = None,
     custom_ops: model_options.CustomOps = None,
-    effort: Annotated[
-        str,
-        typer.Option(
-            metavar="fast|balanced",
-            help="fast: every layer int8. balanced: float16 where int8 won't do.",
-        ),
-    ] = "balanced",
-    io: Annotated[
-        str,
-        typer.Option(metavar="auto|int8|float16", help="The stored type of inputs and outputs."),
-    ] = "auto",
+    effort: quantization.Effort = None,
+    algorithm: quantization.Algorithm = None,
+    per_layer: quantization.PerLayer = False,
+    quantized_type: quantization.QuantizedType = None,
+    group_size: quantization.GroupSize = None,
+    time_budget: quantization.TimeBudget = None,
+    accuracy_goal: quantization.AccuracyGoal = None,
+    io: quantization.Io = None,
+    settings: quantization.SettingsFile = None,
+    save_settings: quantization.SaveSettings = None,
+    curve: quantization.Curve = False,
     vendor_options: VendorOptions = None,
     time_limit: TimeLimit = None,
     as_json: JsonFlag = False,
@@ -94,11 +89,19 @@ def convert(
         batch_size=batch_size,
         constants=constants,
     )
-    building = BuildOptions(
-        target,
-        dataset,
-        effort,
-        io,
+    importing, building = quantization.conversion_options(
+        importing,
+        settings=settings,
+        target=target,
+        dataset=dataset,
+        effort=effort,
+        algorithm=algorithm,
+        per_layer=per_layer,
+        quantized_type=quantized_type,
+        group_size=group_size,
+        time_budget=time_budget,
+        accuracy_goal=accuracy_goal,
+        io=io,
         prune=prune,
         compress_weights=compress_weights,
         precompile=precompile,
@@ -109,8 +112,16 @@ def convert(
     )
     output = output or Path(f"{source.stem}.knap")
     check_output(output, source)
+    if settings and settings.resolve() == output.resolve():
+        raise OptionError(f"The output {output} is the settings file. Name another file.")
+    if save_settings:
+        check_output(save_settings, source)
+        if save_settings.resolve() in (output.resolve(), dataset and dataset.resolve()):
+            raise OptionError(
+                f"--save-settings would overwrite {save_settings}. Name another file."
+            )
     compiles = output.suffix.lower() == ".rknn"
-    if compiles and precompile:
+    if compiles and building.precompile:
         raise OptionError(
             "--precompile prepares a .knap for this CPU, and a .rknn is always compiled for its "
             "chip. Leave it out, or write a .knap."
@@ -118,37 +129,61 @@ def convert(
     compiling = compile_options(vendor_options, time_limit, wanted=compiles)
     model_options.load_custom_ops(custom_ops)
 
-    from knapper import pipeline
+    from knapper import pipeline, settings_file
 
     if compiles:
         from knapper.export import rknn
 
-        rknn.toolkit_for(target)  # before the work, not after it
+        rknn.toolkit_for(building.target)  # before the work, not after it
     audit = None
     with progress_bars() as progress:
         conversion = pipeline.convert(source, importing, building, progress)
+        if save_settings:
+            settings_file.save(save_settings, importing, building, conversion)
         if compiles:
             audit = rknn.export_rknn(
                 conversion.model._data, output, compiling, progress, conversion.sample
             )
         else:
             conversion.model.save(output)
-    _report(conversion, audit, output, as_json)
+    if curve and not conversion.outcome.curve:
+        conversion.notices.append(
+            "--curve has nothing to show, since no layers were weighed for 16 bits. That takes a "
+            "dataset, a chip with such a type, and --effort balanced or best, --time-budget or "
+            "--accuracy-goal."
+        )
+    calibrated = building.dataset is not None and building.quantized_type not in WEIGHT_ONLY_TYPES
+    _report(conversion, audit, output, calibrated=calibrated, curve=curve, as_json=as_json)
 
 
-def _report(conversion: Conversion, audit: Audit | None, output: Path, as_json: bool) -> None:
+def _report(
+    conversion: Conversion,
+    audit: Audit | None,
+    output: Path,
+    *,
+    calibrated: bool,
+    curve: bool,
+    as_json: bool,
+) -> None:
     from knapper.cli.describe import describe, print_overview
+    from knapper.cli.search_report import print_curve, print_search, search_facts
 
     facts = describe(conversion.program, len(conversion.model._data))
+    search = search_facts(conversion.outcome, facts["layers"]) if calibrated else None
     deviations = conversion.comparison.deviations
     notices = conversion.notices + (audit.findings if audit else [])
     if as_json:
         facts |= audit_facts(audit, output) if audit else {}
+        facts["quantization"] = search
         errors = [vars(each) | {"sqnr_db": each.sqnr_db} for each in deviations]
         print_json({"file": str(output), **facts, "errors": errors, "warnings": notices})
     else:
         print(f"Wrote {main_file(audit, output) if audit else output}")
         print_overview(facts)
+        if search:
+            print_search(search)
+        if search and curve:
+            print_curve(search["curve"])
     if deviations and not as_json:
         print(f"\nSimulated error against float, on {conversion.comparison.basis}:")
         rows = [

@@ -83,15 +83,15 @@ SplitOutputs = Annotated[
         rich_help_panel=_SHAPES,
     ),
 ]
-OptimizationLevel = Annotated[
-    int,
-    typer.Option(
-        "--optimization-level",
-        metavar="0-3",
-        help="How much the graph is rewritten.",
-        rich_help_panel=_GRAPH,
-    ),
-]
+_LEVEL = typer.Option(
+    "--optimization-level",
+    metavar="0-3",
+    help="How much the graph is rewritten. By default 3.",
+    show_default=False,
+    rich_help_panel=_GRAPH,
+)
+OptimizationLevel = Annotated[int, _LEVEL]
+OptionalLevel = Annotated[int | None, _LEVEL]  # where a settings file may give it
 DisabledRules = Annotated[
     list[str] | None,
     _repeatable("--disable-rule", "NAME", "A rewrite to leave out. Repeatable.", _GRAPH),

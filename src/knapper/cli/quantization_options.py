@@ -78,6 +78,13 @@ SettingsFile = Annotated[
         "--settings", "FILE", "A file as --save-settings writes it. Flags overrule what it says."
     ),
 ]
+SaveSettings = Annotated[
+    Path | None,
+    _option("--save-settings", "FILE", "Write an editable file that repeats this build."),
+]
+Curve = Annotated[
+    bool, _option("--curve", None, "Show what accuracy each further 16-bit layer buys.")
+]
 
 
 def conversion_options(

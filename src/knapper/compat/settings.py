@@ -2,22 +2,19 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from knapper.api import per_input, shape_set_requests
 from knapper.compat.log import Log
-from knapper.errors import OptionError, suggestion
+from knapper.compat.quantization import ARGUMENTS, Thresholds, quantization_fields
+from knapper.errors import KnapperError, OptionError, suggestion
 from knapper.options import BuildOptions, InputRequest
 from knapper.targets import find_target
 
-_CHOICES = {
-    "quantized_dtype": ("w8a8", "asymmetric_quantized-8"),
-    "quantized_algorithm": ("normal",),
-    "quantized_method": ("channel", "layer"),
-}
 # These concern how Rockchip's compiler builds the file. It checks their values.
 _FOR_THE_COMPILER = (
     "optimization_level",
@@ -43,16 +40,9 @@ _HANDLED = {
     "dynamic_input",
     "op_target",
     "model_pruning",
-    *_CHOICES,
+    *ARGUMENTS,
     *_FOR_THE_COMPILER,
 }
-
-
-class _Default(str):
-    """Reads as the vendor's default, yet can be told from the same word passed on purpose."""
-
-
-DEFAULT_ALGORITHM = _Default("normal")
 
 
 @dataclass(frozen=True)
@@ -62,16 +52,12 @@ class Settings:
     bgr: bool | list[bool]
     shape_sets: list[list[InputRequest]]
     building: BuildOptions  # without the dataset
+    thresholds: Thresholds
     vendor_config: Mapping[str, Any]
 
 
 def read_settings(config: Callable[..., Any], given: dict[str, Any], log: Log) -> Settings:
     refuse_unhandled(config, given, _HANDLED)
-    for name, choices in _CHOICES.items():
-        if given[name] not in choices:
-            raise OptionError(
-                f"{name}={given[name]!r} is not supported. Use {' or '.join(map(repr, choices))}."
-            )
     if not isinstance(given["target_platform"], str):
         raise OptionError("target_platform must name one chip, as in target_platform='rk3588'.")
     bgr = given["quant_img_RGB2BGR"]
@@ -81,23 +67,29 @@ def read_settings(config: Callable[..., Any], given: dict[str, Any], log: Log) -
         given["optimization_level"] = 3
     our_rules, their_rules = _split_rules(given.pop("disable_rules", None) or [])
     vendor_config = {k: v for k, v in changed(config, given).items() if k in _FOR_THE_COMPILER}
-    return Settings(
+    settings = Settings(
         means=per_input("mean", given["mean_values"]),
         stds=per_input("std", given["std_values"]),
         bgr=[bool(flag) for flag in bgr] if isinstance(bgr, list | tuple) else bool(bgr),
         shape_sets=shape_set_requests(given["dynamic_input"]),
         building=BuildOptions(
             find_target(given["target_platform"]).name,
-            effort="balanced" if given["quantized_algorithm"] is DEFAULT_ALGORITHM else "fast",
-            per_channel=given["quantized_method"] == "channel",
             optimization_level=given["optimization_level"],
             compress_weights=bool(given["compress_weight"]),
             prune=bool(given["model_pruning"]),
             disabled_rules=our_rules,
             op_target=given["op_target"] or {},
+            **quantization_fields(given),
         ),
+        thresholds=Thresholds(given["auto_hybrid_cos_thresh"], given["auto_hybrid_euc_thresh"]),
         vendor_config=vendor_config | ({"disable_rules": their_rules} if their_rules else {}),
     )
+    if given["quantized_dtype"] != "w8a8" or settings.building.group_size is not None:
+        from knapper.quantize import check_target_types
+
+        building = replace(settings.building, dataset=())
+        check_target_types(find_target(building.target), building)
+    return settings
 
 
 def _split_rules(names: Any) -> tuple[list[str], list[str]]:
@@ -139,3 +131,17 @@ def refuse_unhandled(
                 f"The argument '{name}' is not supported.{suggestion(name, parameters)}"
             )
         raise OptionError(f"{name}={value!r} is not supported. Leave it out.")
+
+
+def arguments(scope: dict[str, Any]) -> dict[str, Any]:
+    named = {name: value for name, value in scope.items() if name not in ("self", "kwargs")}
+    return named | scope.get("kwargs", {})
+
+
+def as_path(value: Any) -> Path:
+    try:
+        return Path(value)
+    except TypeError:
+        raise KnapperError(
+            f"Expected the path of a file, but got {type(value).__name__}."
+        ) from None

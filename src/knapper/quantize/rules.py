@@ -2,14 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
 from knapper.errors import OptionError, suggestion
 from knapper.layers import Layer, Program
 from knapper.layers.host import Host, HostLayer
+from knapper.layers.movement import Convert
+from knapper.layers.reduction import Reduce, Softmax
 from knapper.options import LayerRule
+from knapper.quantize.schemes import SCHEMES, layer_types
 from knapper.targets import Target
 
 _Index = Mapping[str, Sequence[Layer]]
@@ -19,6 +22,7 @@ _OTHER_SPELLINGS = {
     "linear": ("Gemm", "MatMul"),
     "avg_pool": ("AveragePool", "GlobalAveragePool"),
     "max_pool": ("GlobalMaxPool",),
+    "norm": ("LayerNormalization", "InstanceNormalization", "RMSNormalization", "LayerNorm"),
     "reshape": ("Flatten", "Squeeze", "Unsqueeze"),
     "slice": ("Split",),
     "resize": ("Upsample",),
@@ -43,7 +47,7 @@ def pinned_types(
             what = {"output": "layer's output", "op": "layer's operator"}.get(rule.by, "layer")
             near = suggestion(rule.key, index)
             raise OptionError(
-                f"{_described(rule)} matches no {what}.{near or ' `knapper inspect` lists them.'}"
+                f"{_described(rule)} matches no {what}.{near or ' --save-settings lists the layers.'}"
             )
         on_device = [layer for layer in found if not isinstance(layer, HostLayer)]
         if not on_device:
@@ -55,12 +59,43 @@ def pinned_types(
     return pinned
 
 
+def chosen_types(program: Program, quantized_type: str) -> dict[Layer, str]:
+    """Of a finished program: the rule's type that would give each layer the type that it has."""
+    scheme = SCHEMES[quantized_type]
+
+    def type_of(layer: Layer) -> str:
+        if scheme.activations is None:
+            return "int8" if layer.has_weights and layer.inputs[1].is_quantized else layer.dtype
+        return "int8" if layer.dtype == scheme.dtype else layer.dtype
+
+    return {
+        layer: type_of(layer)
+        for layer in program.layers
+        if not isinstance(layer, HostLayer | Convert)
+    }
+
+
+def layers_of(nodes: Collection[ir.Node], program: Program, source: ir.Model) -> list[Layer]:
+    """The device layers that these nodes of the source went into."""
+    outputs, names, _ = _indexes(program, None)
+    heirs = _descendants(source, outputs, names)
+    found = {layer for node, layers in heirs if node in nodes for layer in layers}
+    return [layer for layer in program.layers if layer in found and not layer.is_host_side]
+
+
+def wider_type(target: Target, asker: str) -> str:
+    """The chip's best type of 16 bits."""
+    if (widest := layer_types(target)[-1]) == "int8":
+        raise OptionError(f"The {target.name} has no 16-bit layers. Leave out {asker}.")
+    return widest
+
+
 def _described(rule: LayerRule) -> str:
     return f"{rule.origin}{': the' if rule.origin else 'The'} rule for the {rule.by} '{rule.key}'"
 
 
 def _check_type(rule: LayerRule, target: Target) -> None:
-    types = ("int8", "int16", "float16") if target.has_float16.value else ("int8", "int16")
+    types = layer_types(target)
     if rule.dtype not in types:
         raise OptionError(
             f"{_described(rule)} asks for {rule.dtype}, which a layer on the {target.name} can't "
@@ -110,6 +145,10 @@ def _operators(layer: Layer) -> list[str]:
     if isinstance(layer, Host):
         return layer.node_ops.split("\n")
     own = [layer.op, *([layer.activation.label] if layer.activation else [])]
+    if isinstance(layer, Reduce):
+        own.append(f"reduce_{layer.function}")
+    if isinstance(layer, Softmax) and layer.log:
+        own.append("log_softmax")
     return own + [other for name in own for other in _OTHER_SPELLINGS.get(name, ())]
 
 

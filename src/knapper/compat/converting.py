@@ -1,0 +1,281 @@
+"""The methods of RKNN that lead from a source model to a built one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from knapper import api, custom_ops
+from knapper.compat.log import on_failure
+from knapper.compat.quantization import DEFAULT_ALGORITHM, DEFAULT_PROPOSAL_SIZE, Thresholds
+from knapper.compat.settings import (
+    arguments,
+    as_path,
+    read_settings,
+)
+from knapper.compat.state import State
+from knapper.errors import DataError, OptionError
+from knapper.files import PathLike
+from knapper.options import BuildOptions, ImportOptions, InputRequest
+
+if TYPE_CHECKING:
+    from knapper.importers import SourceModel
+    from knapper.pipeline import Conversion
+
+
+class Converting(State):
+    @on_failure(-1)
+    def config(
+        self,
+        mean_values: Any = None,
+        std_values: Any = None,
+        quantized_dtype: str = "w8a8",
+        quantized_algorithm: str = DEFAULT_ALGORITHM,
+        quantized_method: str = "channel",
+        quantized_hybrid_level: int = 0,
+        target_platform: str | None = None,
+        quant_img_RGB2BGR: bool | list[bool] = False,
+        float_dtype: str = "float16",
+        optimization_level: int = 3,
+        custom_string: str | None = None,
+        remove_weight: bool = False,
+        compress_weight: bool = False,
+        inputs_yuv_fmt: Any = None,
+        single_core_mode: bool = False,
+        dynamic_input: Any = None,
+        model_pruning: bool = False,
+        op_target: dict[str, str] | None = None,
+        quantize_weight: bool = False,
+        remove_reshape: bool = False,
+        sparse_infer: bool = False,
+        mini_rknn: bool = False,
+        enable_flash_attention: bool = False,
+        auto_hybrid_cos_thresh: float = 0.98,
+        auto_hybrid_euc_thresh: float | None = None,
+        memory_plan_strategy: str = "BestFit",
+        compute_order: str = "WidthFirst",
+        compiler_control_file: str | None = None,
+        **kwargs: Any,
+    ) -> int:
+        given = arguments(locals())
+        if self._source or self._model:
+            raise OptionError("Call config before loading a model.")
+        self._vendor_config = {}
+        self._settings = None  # a script that ignores a failure must not build with older settings
+        self._settings = read_settings(self.config, given, self._log)
+        self._vendor_config = self._settings.vendor_config
+        return 0
+
+    @on_failure(-1)
+    def reg_custom_op(self, custom_op: Any) -> int:
+        name = custom_ops.op_type_of(custom_op)
+        if self._source is not None:
+            raise OptionError("Call reg_custom_op before load_onnx.")
+        if custom_ops.is_standard(name):
+            self._log.warning(f"reg_custom_op: {name} is a standard operator, and stays as it is.")
+        elif custom_ops.is_registered(name):
+            self._log.warning(f"reg_custom_op: {name} is already registered, and stays as it is.")
+        else:
+            custom_ops.register_op(custom_op)
+        return 0
+
+    @on_failure(-1)
+    def load_onnx(
+        self,
+        model: PathLike,
+        inputs: list[str] | None = None,
+        input_size_list: list[list[int]] | None = None,
+        input_initial_val: list[np.ndarray | None] | None = None,
+        outputs: list[str] | None = None,
+    ) -> int:
+        from knapper.importers import import_model
+
+        settings = self._configured()
+        self._unload()
+        for name, tensors in (("inputs", inputs), ("outputs", outputs)):
+            if not isinstance(tensors, list | tuple | None):
+                raise OptionError(f"{name} is {tensors!r}. Give a list of tensor names.")
+        if inputs and len(inputs) != len(input_size_list or inputs):
+            raise OptionError("inputs and input_size_list must have the same length.")
+        shapes = dict(zip_longest(inputs, input_size_list or ())) if inputs else input_size_list
+        requests = api.input_requests(shapes)
+        constants = _constants(inputs, input_initial_val)
+        shape_sets = settings.shape_sets
+        if shape_sets:  # they replace input_size_list, but have no entries for constants
+            fixed = [each for each in requests if each.name in constants]
+            free = [InputRequest(name) for name in inputs or () if name not in constants]
+            requests = free + fixed
+        options = ImportOptions(
+            requests,
+            outputs or (),
+            settings.means,
+            settings.stds,
+            settings.bgr,
+            drop_surplus=True,
+            keep_fixed_shapes=not inputs,
+            shape_sets=shape_sets,
+            constants=constants,
+            drop_constant_outputs=True,
+        )
+        self._source = import_model(as_path(model), options)
+        self._stem = as_path(model).stem
+        for name in self._source.dropped_outputs:
+            self._log.warning(f"load_onnx: the output '{name}' is now constant, and is dropped.")
+        pairs = zip(requests, self._source.inputs, strict=False)
+        if not inputs and any(
+            request.shape not in (spec.shape, (1, *spec.shape)) for request, spec in pairs
+        ):
+            self._log.warning(
+                "load_onnx: the model keeps its own input shapes. For input_size_list to replace "
+                "them, pass inputs too."
+            )
+        return 0
+
+    @on_failure(-1)
+    def build(
+        self,
+        do_quantization: bool = True,
+        dataset: PathLike | None = None,
+        rknn_batch_size: int | None = None,
+        auto_hybrid: bool = False,
+        *,
+        pre_compile: bool = False,
+    ) -> int:
+        from knapper import pipeline
+
+        source = self._batched(rknn_batch_size, "build")
+        settings = self._configured()
+        if do_quantization and dataset is None and not settings.building.is_quantized:
+            raise OptionError(
+                "Quantization needs a dataset. Give one, or pass do_quantization=False."
+            )
+        if auto_hybrid and dataset is None:
+            raise OptionError("auto_hybrid needs a dataset. Give one, or leave auto_hybrid out.")
+        options = replace(settings.building, dataset=dataset, precompile=bool(pre_compile))
+        if settings.thresholds != Thresholds() and not (auto_hybrid and do_quantization):
+            self._log.warning(
+                "build: the thresholds have no effect without auto_hybrid and do_quantization."
+            )
+        if not do_quantization:
+            conversion = self._build_float(source, options, needs_dataset=bool(auto_hybrid))
+        elif auto_hybrid:
+            from knapper.compat.hybrid import build_to_thresholds
+
+            conversion = build_to_thresholds(source, options, settings.thresholds, self._log)
+        else:
+            conversion = pipeline.build(source, options, self._log)
+        self._keep(conversion, "build")
+        return 0
+
+    @on_failure(-1)
+    def hybrid_quantization_step1(
+        self,
+        dataset: PathLike = "dataset.txt",
+        rknn_batch_size: int | None = None,
+        proposal: bool = False,
+        proposal_dataset_size: int = DEFAULT_PROPOSAL_SIZE,
+        custom_hybrid: list[list[str]] | None = None,
+    ) -> int:
+        from knapper.compat.hybrid import first_step
+
+        source = self._batched(rknn_batch_size, "hybrid_quantization_step1")
+        if dataset is None:
+            raise OptionError("Quantization needs a dataset. Give one.")
+        options = replace(self._configured().building, dataset=dataset)
+        size = None if proposal_dataset_size is DEFAULT_PROPOSAL_SIZE else proposal_dataset_size
+        if size is not None and not (isinstance(size, int | np.integer) and size > 0):
+            raise OptionError(f"proposal_dataset_size is {size!r}. Give 1 or more.")
+        part = slice(size) if proposal or options.time_budget else None
+        if part is None and size not in (None, 1):
+            self._log.warning(
+                "hybrid_quantization_step1: proposal_dataset_size has no effect without proposal."
+            )
+        first_step(source, options, self._vendor_config, self._stem, part, custom_hybrid, self._log)
+        return 0
+
+    @on_failure(-1)
+    def hybrid_quantization_step2(
+        self,
+        model_input: PathLike,
+        data_input: PathLike,
+        model_quantization_cfg: PathLike,
+        dataset: PathLike | None = None,
+        pre_compile: bool = False,
+    ) -> int:
+        from knapper.compat.hybrid import second_step
+
+        self._unload()
+        paths = as_path(model_input), as_path(data_input), as_path(model_quantization_cfg)
+        conversion, self._vendor_config = second_step(*paths, dataset, bool(pre_compile), self._log)
+        self._keep(conversion, "hybrid_quantization_step2")
+        chip = conversion.program.target
+        if self._settings and self._settings.building.target != chip:
+            self._log.warning(
+                f"hybrid_quantization_step2: step 1's config holds, so the model is for the {chip}."
+            )
+        return 0
+
+    @on_failure(-1)
+    def accuracy_analysis(
+        self,
+        inputs: list[Any],
+        output_dir: PathLike | None = "./snapshot",
+        target: str | None = None,
+        device_id: str | None = None,
+    ) -> int:
+        from knapper.compat.analysis import accuracy_analysis
+
+        if self._conversion is None:
+            raise OptionError(
+                "The analysis needs the float model too. Call build or hybrid_quantization_step2 "
+                "first."
+            )
+        accuracy_analysis(self._conversion, inputs, output_dir, target, device_id, self._log)
+        return 0
+
+    def _batched(self, size: int | None, method: str) -> SourceModel:
+        from knapper.importers import with_batch
+
+        if self._source is None:
+            raise OptionError(
+                "The model is already built." if self._model else f"Load a model before {method}."
+            )
+        return with_batch(self._source, 1 if size is None else size)
+
+    def _build_float(
+        self, source: SourceModel, options: BuildOptions, needs_dataset: bool
+    ) -> Conversion:
+        from knapper import pipeline
+
+        asked, options = options, options.in_float()
+        if replace(asked, calibrate=False) != options:
+            self._log.warning(
+                "build: without do_quantization, config's quantized_ arguments have no effect."
+            )
+        try:
+            return pipeline.build(source, options, self._log)
+        except DataError as failure:
+            if needs_dataset or options.dataset is None:
+                raise
+            self._log.info(f"build: a float build needs no dataset, so it goes without: {failure}")
+            return pipeline.build(source, replace(options, dataset=None), self._log)
+
+    def _keep(self, conversion: Conversion, method: str) -> None:
+        for each in conversion.comparison.deviations:
+            self._log.info(
+                f"{method}: '{each.part or each.output}' is {each.relative_error:.2%} from float"
+            )
+        for notice in conversion.notices:
+            self._log.warning(f"{method}: {notice}")
+        self._source, self._conversion, self._model = None, conversion, conversion.model
+
+
+def _constants(names: list[str] | None, arrays: Any) -> dict[str, Any]:
+    if arrays is None or (isinstance(arrays, list | tuple) and all(a is None for a in arrays)):
+        return {}
+    if not isinstance(arrays, list | tuple) or not names or len(names) != len(arrays):
+        raise OptionError("input_initial_val must list an array or None for each name in inputs.")
+    return {name: array for name, array in zip(names, arrays, strict=True) if array is not None}

@@ -1,0 +1,53 @@
+"""`auto_hybrid`: 16 bits for the layers that miss the thresholds."""
+
+from dataclasses import replace
+
+from knapper import pipeline
+from knapper.accuracy import SAMPLE_COUNT
+from knapper.analysis import Row, analyze
+from knapper.compat.log import Log
+from knapper.compat.quantization import BUDGET_PER_LEVEL, Thresholds
+from knapper.data.dataset import open_dataset
+from knapper.importers import SourceModel
+from knapper.options import BuildOptions, LayerRule
+from knapper.quantize.rules import chosen_types, wider_type
+from knapper.settings_file.writing import as_decided
+from knapper.targets import find_target
+
+
+def promoting(options: BuildOptions) -> BuildOptions:
+    """With the search for 16-bit layers on, whatever the effort."""
+    if options.effort == "fast" and options.time_budget is None:
+        options = replace(options, time_budget=BUDGET_PER_LEVEL)
+    return replace(options, settings=replace(options.settings, promote=True))
+
+
+def build_to_thresholds(
+    source: SourceModel, options: BuildOptions, thresholds: Thresholds, log: Log
+) -> pipeline.Conversion:
+    assert options.dataset is not None
+    first = pipeline.build(source, promoting(options), log)
+    dataset = open_dataset(options.dataset, source.inputs)
+    samples = [dataset[index] for index in range(min(len(dataset), SAMPLE_COUNT))]
+    types = chosen_types(first.program, options.quantized_type)
+    missing = [
+        row.tensor.name
+        for row in analyze(first, samples, progress=log).rows
+        if row.layer and types.get(row.layer) == "int8" and _misses(row, thresholds)
+    ]
+    if not missing:
+        return first
+    wider = wider_type(find_target(options.target), "auto_hybrid")
+    log.info(f"build: {len(missing)} layer(s) miss auto_hybrid's thresholds, and become {wider}")
+    options = promoting(options) if source.variants else as_decided(options, first)
+    rules = [*options.settings.layers, *(LayerRule("output", name, wider) for name in missing)]
+    options = replace(options, settings=replace(options.settings, layers=rules))
+    return pipeline.build(source, options, log)
+
+
+def _misses(row: Row, thresholds: Thresholds) -> bool:
+    own = row.isolated
+    if not own.count:
+        return False
+    too_far = thresholds.euclidean is not None and own.euclidean > thresholds.euclidean
+    return too_far or own.cosine < thresholds.cosine

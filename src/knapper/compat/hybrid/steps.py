@@ -1,0 +1,146 @@
+"""hybrid_quantization_step1 and step2."""
+
+import math
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from knapper import pipeline
+from knapper.compat.hybrid.automatic import promoting
+from knapper.compat.hybrid.bundle import Bundle, read_bundle, write_bundle
+from knapper.compat.hybrid.cfg import read_edits, tensor_records, write_cfg
+from knapper.compat.log import Log
+from knapper.data.dataset import open_dataset
+from knapper.errors import OptionError, suggestion
+from knapper.files import check_writable
+from knapper.importers import SourceModel
+from knapper.options import BuildOptions, ImportOptions
+from knapper.quantize.rules import chosen_types, layers_of, wider_type
+from knapper.settings_file.reading import read_fields
+from knapper.settings_file.writing import as_decided, settings_text
+from knapper.settings_file.yaml_text import parse_yaml
+from knapper.targets import find_target
+
+_STEP1, _STEP2 = "hybrid_quantization_step1", "hybrid_quantization_step2"
+
+
+def first_step(
+    source: SourceModel,
+    options: BuildOptions,
+    vendor_config: Mapping[str, Any],
+    stem: str,
+    proposal: slice | None,
+    custom_hybrid: Any,
+    log: Log,
+) -> None:
+    """`proposal` is the part of the dataset to make one from."""
+    assert options.dataset is not None
+    paths = [Path(stem + suffix) for suffix in (".model", ".data", ".quantization.cfg")]
+    for path in paths:
+        check_writable(path)
+    nodes = _custom_nodes(source.model, custom_hybrid)
+    dataset = open_dataset(options.dataset, source.inputs)
+    samples = [list(sample) for sample in dataset._entries]
+
+    plain = replace(options, time_budget=None, settings=replace(options.settings, promote=False))
+    conversion = pipeline.build(source, plain, log)
+    if not source.variants:  # each set of shapes has decisions of its own
+        plain = as_decided(plain, conversion)
+        plain = replace(plain, settings=replace(plain.settings, layers=()))
+
+    types, score = dict[str, str](), None
+    if proposal is not None:
+        part = [tuple(sample) for sample in samples[proposal]]
+        trial = promoting(replace(plain, dataset=part, time_budget=options.time_budget))
+        proposed = pipeline.build(source, trial, log)
+        before = _types_by_output(conversion, options)
+        after = _types_by_output(proposed, options)
+        types = {name: dtype for name, dtype in after.items() if before.get(name, dtype) != dtype}
+        sqnr = min((each.sqnr_db for each in proposed.comparison.deviations), default=math.nan)
+        score = f"the worst output's simulated SQNR is then {sqnr:.1f} dB"
+    if nodes:
+        wider = wider_type(find_target(options.target), "custom_hybrid")
+        layers = layers_of(nodes, conversion.program, source.model)
+        types |= {layer.outputs[0].name: wider for layer in layers}
+
+    records = tensor_records(conversion, source, dataset)
+    settings = settings_text(ImportOptions(), replace(plain, dataset=()), conversion, Path())
+    for path in filter(Path.exists, paths):
+        log.warning(f"{_STEP1}: {path} exists, and is overwritten.")
+    write_bundle(Bundle(source, samples, settings, vendor_config, records), paths[0], paths[1])
+    write_cfg(paths[2], types, records, score)
+    log.report(_STEP1, f"wrote {', '.join(map(str, paths))}", conversion.notices)
+
+
+def second_step(
+    model_path: Path, data_path: Path, cfg_path: Path, dataset: Any, precompile: bool, log: Log
+) -> tuple[pipeline.Conversion, Mapping[str, Any]]:
+    """Also returns the options for Rockchip's compiler. A `dataset` replaces step 1's."""
+    with tempfile.TemporaryDirectory() as scratch:
+        bundle = read_bundle(model_path, data_path, Path(scratch))
+        edits = read_edits(cfg_path, bundle.records)
+        inputs = {spec.name for spec in bundle.source.inputs}
+        for rule in edits.rules:
+            if rule.key in inputs and rule.dtype != "int8":
+                edits.notices.append(
+                    f"{rule.origin}: '{rule.key}' is an input, which keeps its type. Name the "
+                    "outputs of the layers that read it."
+                )
+        for notice in edits.notices:
+            log.warning(f"{_STEP2}: {notice}")
+        _, fields = read_fields(parse_yaml(bundle.settings, data_path))
+        fields["settings"] = replace(
+            fields["settings"],
+            layers=[rule for rule in edits.rules if rule.key not in inputs],
+            ranges={**fields["settings"].ranges, **edits.ranges},
+        )
+        fields["dataset"] = list(map(tuple, bundle.samples)) if dataset is None else dataset
+        options = BuildOptions(**fields, precompile=precompile)
+        return pipeline.build(bundle.source, options, log), bundle.vendor_config
+
+
+def _types_by_output(conversion: pipeline.Conversion, options: BuildOptions) -> dict[str, str]:
+    types = chosen_types(conversion.program, options.quantized_type)
+    return {layer.outputs[0].name: dtype for layer, dtype in types.items()}
+
+
+def _custom_nodes(model: ir.Model, spans: Any) -> set[ir.Node]:
+    """Those after each span's first tensor, up to the one that gives its last."""
+    if spans is None:
+        return set()
+    if not isinstance(spans, list | tuple) or not all(
+        isinstance(span, list | tuple) and [type(name) for name in span] == [str, str]
+        for span in spans
+    ):
+        raise OptionError(f"custom_hybrid is {spans!r}. Give tensors' names: [[start, end], ...].")
+    graph = model.graph
+    values = {v.name or "": v for v in (*graph.inputs, *(v for n in graph for v in n.outputs))}
+    nodes: set[ir.Node] = set()
+    for start, end in spans:
+        for name in (start, end):
+            if name not in values:
+                raise OptionError(
+                    f"custom_hybrid names '{name}', which is no tensor of the model."
+                    f"{suggestion(name, values)}"
+                )
+        after = _reached(values[start].consumers(), graph, forwards=True)
+        before = _reached(filter(None, [values[end].producer()]), graph, forwards=False)
+        if not after & before:
+            raise OptionError(
+                f"custom_hybrid: '{end}' is not computed from '{start}'. Give the earlier tensor "
+                "first."
+            )
+        nodes |= after & before
+    return nodes
+
+
+def _reached(starts: Iterable[ir.Node], graph: ir.Graph, forwards: bool) -> set[ir.Node]:
+    found = set(starts)
+    for node in graph if forwards else reversed(graph):
+        if node in found:
+            found.update(node.successors() if forwards else node.predecessors())
+    return found

@@ -1,0 +1,95 @@
+"""The vendor's quantization arguments, as Knapper's options."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from knapper.errors import OptionError, suggestion
+from knapper.options import ALGORITHMS, Settings, is_number
+
+ARGUMENTS = (
+    "quantized_dtype",
+    "quantized_algorithm",
+    "quantized_method",
+    "quantized_hybrid_level",
+    "auto_hybrid_cos_thresh",
+    "auto_hybrid_euc_thresh",
+)
+BUDGET_PER_LEVEL = 25.0  # percent
+_TYPES = {
+    "w8a8": "w8a8",
+    "w8a16": "w8a16",
+    "w4a16": "w4a16",
+    "w16a16i": "w16a16i",
+    "w16a16i_dfp": "dfp16",
+    "asymmetric_quantized-8": "w8a8",
+    "asymmetric_quantized-16": "w16a16i",
+    "asymmetric_quantized-u8": "uint8",
+    "asymmetric_affine-u8": "uint8",
+    "dynamic_fixed_point-8": "dfp8",
+    "dynamic_fixed_point-i8": "dfp8",
+    "dynamic_fixed_point-16": "dfp16",
+    "dynamic_fixed_point-i16": "dfp16",
+}
+
+
+class _DefaultWord(str):
+    """Reads as the vendor's default, yet can be told from the same word passed on purpose."""
+
+
+class _DefaultNumber(int):
+    """Likewise."""
+
+
+DEFAULT_ALGORITHM = _DefaultWord("normal")
+DEFAULT_PROPOSAL_SIZE = _DefaultNumber(1)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """What `auto_hybrid` asks of each layer's own result."""
+
+    cosine: float = 0.98
+    euclidean: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (is_number(self.cosine) and 0 <= self.cosine <= 1):
+            raise OptionError(f"auto_hybrid_cos_thresh is {self.cosine!r}. Give 0 to 1.")
+        if self.euclidean is not None and not (is_number(self.euclidean) and self.euclidean >= 0):
+            raise OptionError(
+                f"auto_hybrid_euc_thresh is {self.euclidean!r}. Give a distance, or None."
+            )
+
+
+def quantization_fields(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Fields of BuildOptions, from the arguments of `config`."""
+    dtype = _chosen(given, "quantized_dtype", tuple(_TYPES))
+    fields: dict[str, Any] = {"quantized_type": _TYPES[dtype]}
+
+    algorithm = _chosen(given, "quantized_algorithm", (*ALGORITHMS, "gdq"))
+    if algorithm == "gdq":  # a method for weights, as our rounding is
+        fields |= {"effort": "fast", "settings": Settings(methods={"rounding": True})}
+    elif algorithm is not DEFAULT_ALGORITHM:
+        fields |= {"effort": "fast", "algorithm": algorithm}
+
+    if group := re.fullmatch(r"group(\d+)", str(given["quantized_method"])):
+        fields["group_size"] = int(group[1])
+    else:
+        method = _chosen(given, "quantized_method", ("channel", "layer", "group32"))
+        fields["per_channel"] = method == "channel"
+
+    level = given["quantized_hybrid_level"]
+    if not is_number(level) or level < 0:
+        raise OptionError(f"quantized_hybrid_level is {level!r}. Give a whole number, 0 or more.")
+    return fields | {"time_budget": BUDGET_PER_LEVEL * level or None}
+
+
+def _chosen(given: Mapping[str, Any], name: str, choices: tuple[str, ...]) -> str:
+    value = given[name]
+    if not isinstance(value, str) or value not in choices:
+        raise OptionError(
+            f"{name}={value!r} is not supported. Use one of: {', '.join(choices)}."
+            f"{suggestion(str(value), choices)}"
+        )
+    return value
