@@ -5,8 +5,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from knapper.analysis.measures import bounds
 from knapper.analysis.rows import Row
 from knapper.analysis.tracing import Tracer
@@ -14,7 +12,7 @@ from knapper.layers import Layer, Output, Tensor
 from knapper.layers.host import HostLayer
 from knapper.layers.movement import Concat, Convert
 from knapper.settings_file.yaml_text import spelled
-from knapper.targets import Target, find_target
+from knapper.targets import find_target
 
 HARMLESS_DB = 50
 _WRECKED_DB = 10
@@ -54,7 +52,11 @@ def _adds_error(row: Row) -> bool:
 
 
 def _is_narrow(tensor: Tensor) -> bool:
-    return not tensor.on_host and np.dtype(tensor.dtype).itemsize == 1
+    return not tensor.on_host and tensor.dtype in ("int4", "int8", "uint8")
+
+
+def _has_narrow_weights(layer: Layer | None) -> bool:
+    return layer is not None and layer.has_weights and _is_narrow(layer.inputs[1])
 
 
 def _cause(row: Row) -> str:
@@ -64,7 +66,7 @@ def _cause(row: Row) -> str:
     if storage.clipping_noise > max(storage.rounding_noise, noise / 4):
         return "clipping"
     if not _is_narrow(row.tensor):
-        return "precision"
+        return "operands" if _has_narrow_weights(row.layer) else "precision"
     return "rounding" if storage.rounding_noise >= noise / 2 or row.layer is None else "operands"
 
 
@@ -94,8 +96,8 @@ class _Advisor:
             tensors = [row.tensor]
         else:
             assert row.layer is not None
-            operands = "inputs and weights" if row.layer.has_weights else "inputs"
-            problem = f"Most of its error comes from its 8-bit {operands}."
+            operands = ["inputs"] * _is_narrow(row.tensor) + ["weights"] * row.layer.has_weights
+            problem = f"Most of its error comes from the rounding of its {' and '.join(operands)}."
             tensors = [tensor for tensor in row.layer.inputs if tensor.data is None]
         return self._widened(Finding(row, cause, problem, ""), tensors)
 
@@ -130,11 +132,12 @@ class _Advisor:
             for layer in self._tracer.program.layers
             if layer in layers
             and not isinstance(layer, Convert | HostLayer)
-            and _is_narrow(layer.output)
+            and (_is_narrow(layer.output) or _has_narrow_weights(layer))
         ]
         has_float16 = self._target.has_float16.value
         steps = ["use --io float16"] if at_port and has_float16 else []
-        if names and (wide := _wide_type(self._target)):
+        if names:
+            wide = "float16" if has_float16 else "int16"
             steps.append(
                 f"give {'it' if len(names) == 1 else 'these layers'} 16 bits in a --settings file:"
             )
@@ -168,7 +171,3 @@ class _Advisor:
 
 def _moves(layer: Layer) -> bool:
     return layer.shares_scale or isinstance(layer, Concat | Convert)
-
-
-def _wide_type(target: Target) -> str | None:
-    return "float16" if target.has_float16.value else "int16"

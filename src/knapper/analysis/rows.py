@@ -8,7 +8,7 @@ from knapper.analysis.measures import Distance, Storage
 from knapper.analysis.tracing import Trace, Tracer
 from knapper.graph.values import name_of
 from knapper.layers import Layer, Tensor
-from knapper.layers.host import HostLayer
+from knapper.layers.host import HostLayer, JoinBatch
 
 INPUT, CONVERSION = "Input", "Convert"
 
@@ -58,6 +58,8 @@ def empty_rows(tracer: Tracer) -> dict[Tensor, Row]:
             name, nodes = layer.name, [(CONVERSION, tensor.name)]
         elif node is None:
             name, nodes = layer.name, [(layer.op.capitalize(), tensor.name)]
+        elif isinstance(layer, JoinBatch):  # whose own name is made up
+            name, nodes = tensor.name, [(node.op_type, tensor.name)]
         elif isinstance(layer, HostLayer):
             name, nodes = node.name or "", [(node.op_type, tensor.name)]
         else:

@@ -169,7 +169,8 @@ def _without_nan(values: np.ndarray) -> np.ndarray:
 
 
 def _loops(program: Program) -> dict[Tensor, SplitBatch]:
-    found, split = {}, None
+    found: dict[Tensor, SplitBatch] = {}
+    split = None
     for layer in program.layers:
         if isinstance(layer, SplitBatch | JoinBatch):
             split = layer if isinstance(layer, SplitBatch) else None

@@ -59,7 +59,7 @@ def analyze(
     prune: Annotated[
         bool, typer.Option("--prune", help="Remove the channels that are constant or unread.")
     ] = False,
-    optimization_level: model_options.OptimizationLevel = None,
+    optimization_level: model_options.OptionalLevel = None,
     disabled_rules: model_options.DisabledRules = None,
     op_targets: model_options.OpTargets = None,
     custom_ops: model_options.CustomOps = None,
