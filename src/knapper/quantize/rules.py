@@ -45,10 +45,8 @@ def pinned_types(
         found = _matches(rule, index)
         if not found:
             what = {"output": "layer's output", "op": "layer's operator"}.get(rule.by, "layer")
-            near = suggestion(rule.key, index)
-            raise OptionError(
-                f"{_described(rule)} matches no {what}.{near or ' --save-settings lists the layers.'}"
-            )
+            hint = suggestion(rule.key, index) or " --save-settings lists the layers."
+            raise OptionError(f"{_described(rule)} matches no {what}.{hint}")
         on_device = [layer for layer in found if not isinstance(layer, HostLayer)]
         if not on_device:
             raise OptionError(
