@@ -55,6 +55,26 @@ def test_figures_are_those_of_the_model_against_onnx_runtime(dtype, seed):
     assert first.isolated.noise == pytest.approx(first.accumulated.noise)
 
 
+@pytest.mark.parametrize(
+    ("target", "quantized_type"),
+    [
+        ("rk1808", "uint8"),
+        ("rk1808", "dfp8"),
+        ("rk3588", "dfp16"),
+        ("rk3562", "w8a16"),
+        ("rk3576", "w4a16"),
+    ],
+)
+def test_every_quantized_type(target, quantized_type):
+    g = chain()
+    conversion = g.convert("int8", target, quantized_type=quantized_type)
+    result, rows, traces = traced(conversion, g.arrays)
+    found = traces[result.outputs[g.outputs[0]].tensor.name].found
+    np.testing.assert_allclose(found, conversion.model.run(*g.arrays)[0], rtol=1e-6)
+    assert all(row.isolated.sqnr_db > 15 and not row.storage.clipped for row in rows.values())
+    assert all(each.cause in ("rounding", "operands") for each in result.worst)
+
+
 def test_isolated_error_blames_only_the_damaged_layer():
     g = chain()
     conversion = g.convert("int8")

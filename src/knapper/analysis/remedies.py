@@ -11,6 +11,7 @@ from knapper.analysis.tracing import Tracer
 from knapper.layers import Layer, Output, Tensor
 from knapper.layers.host import HostLayer
 from knapper.layers.movement import Concat, Convert
+from knapper.quantize import layer_types
 from knapper.settings_file.yaml_text import spelled
 from knapper.targets import find_target
 
@@ -136,8 +137,7 @@ class _Advisor:
         ]
         has_float16 = self._target.has_float16.value
         steps = ["use --io float16"] if at_port and has_float16 else []
-        if names:
-            wide = "float16" if has_float16 else "int16"
+        if names and (wide := layer_types(self._target)[-1]) != "int8":
             steps.append(
                 f"give {'it' if len(names) == 1 else 'these layers'} 16 bits in a --settings file:"
             )
