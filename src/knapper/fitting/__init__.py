@@ -19,7 +19,7 @@ from knapper.fitting.rescaling import rescale
 from knapper.graph.editing import Editor
 from knapper.graph.values import name_of
 from knapper.importers import SourceModel
-from knapper.layers import Program
+from knapper.layers import Layer, Program
 from knapper.lower import lower
 from knapper.options import BuildOptions
 from knapper.partition import Partition, partition
@@ -27,6 +27,9 @@ from knapper.progress import Progress
 from knapper.quantize import Decisions, Given, decide, store
 from knapper.quantize.constants import check_weights
 from knapper.quantize.outcome import Outcome
+from knapper.quantize.precision import Precision
+from knapper.quantize.rules import pinned_types
+from knapper.quantize.search import Calibration, is_plain, quantize
 from knapper.quantize.splitting import Piece
 from knapper.quantize.statistics import measure_ranges
 from knapper.rewrite import Rewritten
@@ -62,6 +65,7 @@ def fit(
         given = Given(pairs_as_clips(editor), constant_grids(source.model), masks.sums)
     on_host, notices = set(masks.host_nodes), list(masks.notices)
     calibration = dataset if options.calibrate else None
+    pinned: dict[Layer, str] = {}
 
     def draft() -> tuple[Partition, Program, Decisions]:
         to_cpu = requests[0] | distinct_names(editor, on_host)
@@ -71,7 +75,11 @@ def fit(
         ranges = None
         if calibration:
             ranges = measure_ranges(program, model, calibration, progress, given.masks)
-        return sides, program, decide(program, ranges, given, target, options)
+        decisions = decide(program, ranges, given, target, options)
+        pinned.clear()
+        pinned.update(pinned_types(program, options.settings.layers, target, source.model))
+        _pin(decisions.precision, pinned)
+        return sides, program, decisions
 
     def feeds() -> Iterator[list[np.ndarray]]:
         samples = dataset or made_up
@@ -83,8 +91,8 @@ def fit(
         nodes = [node for node in model.graph if node not in sides.reasons]
         sizes = measure_magnitudes(model, nodes, feeds())
         if any(size.peak > RISKY for size in sizes.values()):
-            basis = "the dataset" if dataset else "a synthetic input"
-            found = _repair(editor, nodes, sizes, decisions, on_host, basis)
+            seen = "the dataset" if dataset else "a synthetic input"
+            found = _repair(editor, nodes, sizes, decisions, on_host, seen)
             if found:
                 notices += found
                 sides, program, decisions = draft()
@@ -100,8 +108,18 @@ def fit(
                 "range. Check the mean, std and dataset."
             )
     progress.stage("Quantizing")
-    notices += store(program, decisions, given, options.per_channel)
-    return Fitted(program, decisions.pieces, notices, Outcome())
+    if calibration is None or is_plain(options):
+        notices += store(program, decisions, given, options.per_channel)
+        return Fitted(program, decisions.pieces, notices, Outcome())
+    basis = Calibration(model, calibration, given, pinned)
+    build, outcome = quantize(program, decisions, basis, target, options, progress)
+    return Fitted(build.program, decisions.pieces, notices + build.notices, outcome)
+
+
+def _pin(precision: Precision, types: dict[Layer, str]) -> None:
+    for dtype, layers in (("float16", precision.float16_layers), ("int16", precision.int16_layers)):
+        layers.difference_update(types)
+        layers.update(layer for layer in types if types[layer] == dtype)
 
 
 def _may_overflow(program: Program, decisions: Decisions, calibrated: bool) -> bool:

@@ -88,3 +88,13 @@ def real_values(stored: np.ndarray, tensor: Tensor) -> np.ndarray:
         values -= np.float32(tensor.zero_point[0])
         values *= tensor.scale[0]
     return values
+
+
+def stored_values(real: np.ndarray, tensor: Tensor) -> np.ndarray:
+    """The reverse of `real_values`."""
+    if tensor.scale is None or tensor.zero_point is None:
+        with np.errstate(over="ignore"):
+            return real.astype(tensor.dtype)
+    limits = np.iinfo(tensor.dtype)
+    codes = np.asarray(np.rint(real / tensor.scale[0]) + np.float32(tensor.zero_point[0]))
+    return np.clip(codes, limits.min, limits.max, out=codes).astype(tensor.dtype)

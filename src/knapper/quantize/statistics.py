@@ -19,7 +19,7 @@ from knapper.quantize.logits import Logits, softmax_logits
 
 # A part that spans less of an output's range than this would lose over two bits to a shared scale.
 NARROWEST_SHARE = 1 / 4
-_MASKED = -1000  # a logit below this is there to be ignored
+MASKED = -1000  # a logit below this is there to be ignored
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,31 @@ class Range:
 
 
 Ranges = dict[Tensor, Range]
+
+
+class ChannelStatistics:
+    def __init__(self, axis: int, channels: int) -> None:
+        self.axis, self.count = axis, 0  # of each channel's values
+        self.low, self.high, self._squares = np.zeros((3, channels))
+
+    def see(self, values: np.ndarray) -> None:
+        block = values.reshape(math.prod(values.shape[: self.axis]), len(self.low), -1)
+        self.count += block.size // len(self.low)
+        self.low = np.minimum(self.low, block.min(axis=(0, 2)))
+        self.high = np.maximum(self.high, block.max(axis=(0, 2)))
+        self._squares = self._squares + np.einsum("acb,acb->c", block, block)
+
+    @property
+    def peak(self) -> np.ndarray:
+        return np.maximum(self.high, -self.low)
+
+    @property
+    def power(self) -> np.ndarray:
+        return self._squares / max(self.count, 1)
+
+    def divided(self, divisors: np.ndarray) -> Range:
+        """The tensor's range, once each channel is divided."""
+        return Range(float((self.low / divisors).min()), float((self.high / divisors).max()))
 
 
 def measure_ranges(
@@ -106,7 +131,7 @@ def _fit_masked_logits(
     for total, seen in logits.items():
         if total not in ranges or not math.isfinite(ranges[total].width):
             continue
-        if total.name not in masks and ranges[total].low > _MASKED:
+        if total.name not in masks and ranges[total].low > MASKED:
             continue
         ranges[total] = Range(seen.floor, ranges[total].high)
         terms = producers[total].inputs if total.name in masks else []

@@ -1,0 +1,181 @@
+"""What the methods need to know of the float model. Each pass streams, and runs on first use."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import onnx_ir as ir
+
+from knapper.graph.reference import FloatSession
+from knapper.inputs import InputSpec
+from knapper.layers import Layer, Program, Tensor
+from knapper.layers.host import HostLayer
+from knapper.progress import Progress
+from knapper.quantize.methods.channels import scalable_channels, weight_axis
+from knapper.quantize.methods.equalization import Divisors, choose_divisors
+from knapper.quantize.methods.patches import mean_patch
+from knapper.quantize.methods.ranges import Histogram
+from knapper.quantize.search.holdout import Holdout, holds_pixels, spread
+from knapper.quantize.statistics import ChannelStatistics, Range
+
+T = TypeVar("T")
+Histograms = dict[tuple[str, bool], Histogram]  # by tensor, and whether it is equalized
+
+_SEQUENCE_BYTES = 160 * 2**20
+
+
+class Measurements:
+    """A pair holds a figure for the fitting samples, then for all."""
+
+    def __init__(
+        self,
+        program: Program,
+        graph: ir.Model,
+        front: Sequence[Layer],
+        holdout: Holdout,
+        per_channel: bool,
+        most_in_sequence: int,
+        progress: Progress,
+    ) -> None:
+        self._program, self._graph, self._holdout = program, graph, holdout
+        self._per_channel, self._progress = per_channel, progress
+        self.holds_out = holdout.unseen
+        self._channels = scalable_channels(program, front)
+        self._weighted = [
+            each for each in front if each.has_weights and each.inputs[0].data is None
+        ]
+        self._axes = {each.inputs[0]: weight_axis(each) for each in self._weighted}
+        self._axes |= {tensor: each.axis for tensor, each in self._channels.items()}
+
+        named = {value.name for node in graph.graph for value in node.outputs}
+        device = [layer for layer in program.layers if not isinstance(layer, HostLayer)]
+        written = {layer.output for layer in device}
+        self._own = {layer.output for layer in device if not layer.shares_scale}
+        self._own |= {t for layer in device for t in layer.inputs if t not in written}
+        self._own = {tensor for tensor in self._own if tensor.data is None and tensor.name in named}
+        self._from_host = {
+            t.name
+            for each in front
+            if each.device == "npu"
+            for t in each.inputs
+            if t in self._own and t not in written
+        }
+        self._watched = {t.name: t for t in program.tensors() if t in self._own or t in self._axes}
+
+        entering = sum(self._watched[name].nbytes for name in self._from_host)
+        affordable = _SEQUENCE_BYTES // max(_most_alive(front) + entering, 1)
+        self.sequence = spread(holdout.fitting, min(max(affordable, 4), most_in_sequence))
+        self._patches: dict[str, np.ndarray] = {}
+        self._entering: dict[str, list[np.ndarray]] = {name: [] for name in self._from_host}
+
+    @cached_property
+    def statistics(self) -> tuple[dict[str, ChannelStatistics], dict[str, ChannelStatistics]]:
+        found = {
+            name: ChannelStatistics(self._axes[t], t.shape[self._axes[t]])
+            if t in self._axes
+            else ChannelStatistics(0, 1)
+            for name, t in self._watched.items()
+        }
+        readers: dict[str, list[Layer]] = {name: [] for name in found}
+        for layer in self._weighted:
+            readers[layer.inputs[0].name].append(layer)
+
+        def see(index: int | None, name: str, values: np.ndarray) -> None:
+            found[name].see(values)
+            if index in self.sequence:
+                for layer in readers[name]:
+                    patch = mean_patch(layer, values) / len(self.sequence)
+                    self._patches[layer.output.name] = (
+                        self._patches.get(layer.output.name, 0) + patch
+                    )
+                if name in self._entering:
+                    self._entering[name].append(values)
+
+        return self._pass("Measuring channels", see, found)
+
+    @cached_property
+    def divisors(self) -> dict[str, Divisors]:
+        """By method."""
+        return choose_divisors(self._program, self._channels, self.statistics[0], self._per_channel)
+
+    @cached_property
+    def histograms(self) -> tuple[Histograms, Histograms]:
+        """Of each tensor that has a range of its own."""
+        divisors = {name: each for group in self.divisors.values() for name, each in group.items()}
+        found: Histograms = {}
+        for name, seen in self.statistics[1].items():
+            if self._watched[name] in self._own and 0 < seen.divided(np.ones(1)).width < math.inf:
+                found[name, False] = Histogram(seen.divided(np.ones(1)))
+                if name in divisors:
+                    found[name, True] = Histogram(seen.divided(divisors[name].ravel()))
+
+        def see(index: int | None, name: str, values: np.ndarray) -> None:
+            if (name, False) in found:
+                found[name, False].see(values)
+            if (name, True) in found:
+                found[name, True].see(values / divisors[name])
+
+        return self._pass("Measuring distributions", see, found)
+
+    def extremes(self, tensor: Tensor, divisors: Divisors, whole: bool) -> Range | None:
+        """None if the tensor has no range of its own, or no sample gave it one."""
+        seen = self.statistics[whole].get(tensor.name)
+        if tensor not in self._own or seen is None or not seen.count:
+            return None
+        span = seen.divided(
+            divisors[tensor.name].ravel() if tensor.name in divisors else np.ones(1)
+        )
+        return span if math.isfinite(span.width) else None
+
+    def takes_pixels(self, spec: InputSpec) -> bool:
+        dataset = self._holdout.dataset
+        return holds_pixels(spec, dataset[0][list(dataset.specs).index(spec)])
+
+    @property
+    def mean_patches(self) -> dict[str, np.ndarray]:
+        """Over the `sequence`, by the output of each layer with weights."""
+        return self._patches if self.statistics else {}
+
+    def entering(self, name: str) -> Iterator[np.ndarray]:
+        """The values that the caller or the host gives a tensor, over the `sequence`."""
+        dataset = self._holdout.dataset
+        for number, port in enumerate(self._program.inputs):
+            if port.tensor.name == name:
+                return (port.spec.normalize(dataset[index][number]) for index in self.sequence)
+        return iter(self._entering[name] if self.statistics else ())
+
+    def _pass(
+        self, description: str, see: Callable[[int | None, str, np.ndarray], None], state: T
+    ) -> tuple[T, T]:
+        holdout = self._holdout
+        further = holdout.judging if holdout.unseen else []
+        self._progress.stage(description, len(holdout.fitting) + len(further))
+        session = FloatSession(self._graph, list(self._watched), runs=len(holdout.dataset))
+
+        def show(index: int | None, sample: list[np.ndarray]) -> None:
+            for name, values in session.watch(holdout.normalized(sample)):
+                see(index, name, values)
+            self._progress.advance()
+
+        for index in holdout.fitting:
+            show(index, holdout.dataset[index])
+        fitted = copy.deepcopy(state)
+        for sample in further:
+            show(None, sample)
+        return fitted, state
+
+
+def _most_alive(layers: Sequence[Layer]) -> int:
+    """How many values at once."""
+    alive: set[Tensor] = set()
+    size = most = 0
+    for layer in reversed(layers):
+        new = {tensor for tensor in layer.inputs if tensor.data is None} - alive
+        alive |= new
+        size += sum(abs(tensor.size) for tensor in new)
+        most = max(most, size)
+        size -= sum(abs(tensor.size) for tensor in layer.outputs if tensor in alive)
+    return most
