@@ -67,7 +67,7 @@ def overflowing_graph():
         (uneven_graph, {}),
         (uneven_graph, {"effort": "best", "accuracy_goal": 45}),
         (uneven_graph, {"effort": "fast", "time_budget": 500}),
-        (uneven_graph, {"target": "rv1106", "accuracy_goal": 45}),
+        (uneven_graph, {"target": "rv1106"}),
         (uneven_graph, {"quantized_type": "dfp16"}),
         (uneven_graph, {"quantized_type": "w4a16", "target": "rk3576", "dataset": None}),
         (uneven_graph, {"dataset": None, "outputs": "Conv2_0", "inputs": (1, 3, 9, 9)}),
@@ -76,6 +76,7 @@ def overflowing_graph():
         (head_graph, {}),
         (head_graph, {"split_outputs": True}),
         (overflowing_graph, {}),
+        (overflowing_graph, {"io": "float16"}),
     ],
 )
 def test_a_saved_file_repeats_the_build(graph, options, photos, tmp_path):
@@ -224,3 +225,14 @@ def test_any_name_and_number_survives(tmp_path):
 def test_options_that_can_not_work_are_refused(classifier, options, message):
     with pytest.raises(OptionError, match=message):
         knapper.convert(classifier, **options)
+
+
+def test_a_widened_input_is_repeated(tmp_path):
+    g = Graph()
+    sizes = np.float32([1e4, 1, 1, 1])
+    hidden = g.Tanh(g.MatMul(g.input(8, 4), g.random(4, 6) / sizes[:, None]))
+    source = g.returning(g.MatMul(hidden, g.random(6, 3))).save(tmp_path / "m.onnx")
+    samples, saved = [g.random(8, 4) * sizes for _ in range(6)], tmp_path / "s.yaml"
+    first = knapper.convert(source, dataset=samples, save_settings=saved)
+    assert first.inputs[0].dtype == "float16"
+    assert knapper.convert(source, dataset=samples, settings=saved)._data == first._data

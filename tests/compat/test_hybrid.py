@@ -207,3 +207,16 @@ def test_accuracy_analysis_follows_step_2():
     assert rknn.hybrid_quantization_step2(*FILES) == 0
     assert rknn.accuracy_analysis(["photos/0.png"]) == 0
     assert "Add6_0" in Path("snapshot/error_analysis.txt").read_text()
+
+
+def test_a_chip_without_float16_gets_int16(capsys):
+    def small():
+        rknn = RKNN()
+        assert rknn.config(target_platform="rv1106", auto_hybrid_cos_thresh=1, **FAST) == 0
+        assert rknn.load_onnx("source/net.v1.onnx") == 0
+        return rknn
+
+    assert (rknn := small()).build(dataset="dataset.txt", auto_hybrid=True) == 0
+    assert set(wide(rknn._model).values()) == {"int16"}
+    assert small().hybrid_quantization_step1(proposal=True) == 0
+    assert "nothing is proposed" in capsys.readouterr().err

@@ -17,6 +17,10 @@ from knapper.targets import Target
 
 _Index = Mapping[str, Sequence[Layer]]
 
+# The repair of float16 overflow renames tensors and adds layers. Rules hold before and after it.
+_RENAMED = re.compile(r"/scaled(_\d+)?$")
+_ADDED = re.compile(r"(/rescaled(_\d+)?)+$")
+
 # Where ONNX's spelling differs from a layer's by more than case and underscores.
 _OTHER_SPELLINGS = {
     "linear": ("Gemm", "MatMul"),
@@ -39,10 +43,16 @@ def pinned_types(
     if not rules:
         return {}
     outputs, names, operators = _indexes(program, source)
+    unrepaired = {_RENAMED.sub("", name): layers for name, layers in outputs.items()}
+    known = {*unrepaired, *(port.tensor.name for port in program.inputs)}
     pinned: dict[Layer, str] = {}
     for rule in rules:
         index = {"output": outputs, "op": operators}.get(rule.by, names)
         found = _matches(rule, index)
+        if not found and rule.by in ("output", "layer"):
+            if _ADDED.search(rule.key) and _RENAMED.sub("", _ADDED.sub("", rule.key)) in known:
+                continue
+            found = list(unrepaired.get(_RENAMED.sub("", rule.key), ()))
         if not found:
             what = {"output": "layer's output", "op": "layer's operator"}.get(rule.by, "layer")
             hint = suggestion(rule.key, index) or " --save-settings lists the layers."

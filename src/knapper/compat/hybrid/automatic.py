@@ -8,16 +8,24 @@ from knapper.analysis import Row, analyze
 from knapper.compat.log import Log
 from knapper.compat.quantization import BUDGET_PER_LEVEL, Thresholds
 from knapper.data.dataset import open_dataset
+from knapper.fitting.qdq import is_prequantized
 from knapper.importers import SourceModel
 from knapper.options import BuildOptions, LayerRule
 from knapper.quantize.rules import chosen_types, wider_type
+from knapper.quantize.schemes import SCHEMES
 from knapper.settings_file.writing import as_decided
 from knapper.targets import find_target
 
 
+def can_promote(options: BuildOptions) -> bool:
+    """The search weighs only float16 against 8 bits."""
+    narrow = SCHEMES[options.quantized_type].dtype in ("int8", "uint8")
+    return narrow and find_target(options.target).has_float16.value
+
+
 def promoting(options: BuildOptions) -> BuildOptions:
     """With the search for 16-bit layers on, whatever the effort."""
-    if options.effort == "fast" and options.time_budget is None:
+    if options.effort == "fast" and options.time_budget is None and can_promote(options):
         options = replace(options, time_budget=BUDGET_PER_LEVEL)
     return replace(options, settings=replace(options.settings, promote=True))
 
@@ -26,7 +34,9 @@ def build_to_thresholds(
     source: SourceModel, options: BuildOptions, thresholds: Thresholds, log: Log
 ) -> pipeline.Conversion:
     assert options.dataset is not None
-    first = pipeline.build(source, promoting(options), log)
+    # A quantized source keeps its own parameters, which leaves nothing to search.
+    searching = options if is_prequantized(source.model) else promoting(options)
+    first = pipeline.build(source, searching, log)
     dataset = open_dataset(options.dataset, source.inputs)
     samples = [dataset[index] for index in range(min(len(dataset), SAMPLE_COUNT))]
     types = chosen_types(first.program, options.quantized_type)
@@ -39,7 +49,7 @@ def build_to_thresholds(
         return first
     wider = wider_type(find_target(options.target), "auto_hybrid")
     log.info(f"build: {len(missing)} layer(s) miss auto_hybrid's thresholds, and become {wider}")
-    options = promoting(options) if source.variants else as_decided(options, first)
+    options = searching if source.variants else as_decided(options, first)
     rules = [*options.settings.layers, *(LayerRule("output", name, wider) for name in missing)]
     options = replace(options, settings=replace(options.settings, layers=rules))
     return pipeline.build(source, options, log)

@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from knapper import pipeline
-from knapper.compat.hybrid.automatic import promoting
+from knapper.compat.hybrid.automatic import can_promote, promoting
 from knapper.compat.hybrid.bundle import Bundle, read_bundle, write_bundle
 from knapper.compat.hybrid.cfg import read_edits, tensor_records, write_cfg
 from knapper.compat.log import Log
@@ -53,7 +53,12 @@ def first_step(
         plain = replace(plain, settings=replace(plain.settings, layers=()))
 
     types, score = dict[str, str](), None
-    if proposal is not None:
+    if proposal is not None and not can_promote(options):
+        log.warning(
+            f"{_STEP1}: nothing is proposed, since a proposal trades 8-bit layers for float16 ones "
+            "and this build or chip lacks either. accuracy_analysis shows the worst layers."
+        )
+    elif proposal is not None:
         part = [tuple(sample) for sample in samples[proposal]]
         trial = promoting(replace(plain, dataset=part, time_budget=options.time_budget))
         proposed = pipeline.build(source, trial, log)
