@@ -56,12 +56,14 @@ class ChannelStatistics:
     def __init__(self, axis: int, channels: int) -> None:
         self.axis, self.count = axis, 0  # of each channel's values
         self.low, self.high, self._squares = np.zeros((3, channels))
+        self.halves = [np.zeros(channels)] * 2  # the peaks in every other sample
 
     def see(self, values: np.ndarray) -> None:
         block = values.reshape(math.prod(values.shape[: self.axis]), len(self.low), -1)
         self.count += block.size // len(self.low)
-        self.low = np.minimum(self.low, block.min(axis=(0, 2)))
-        self.high = np.maximum(self.high, block.max(axis=(0, 2)))
+        low, high = block.min(axis=(0, 2)), block.max(axis=(0, 2))
+        self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
+        self.halves = [self.halves[1], np.maximum(self.halves[0], np.maximum(high, -low))]
         self._squares = self._squares + np.einsum("acb,acb->c", block, block)
 
     @property

@@ -16,7 +16,8 @@ from knapper.quantize.statistics import ChannelStatistics
 
 _MOST_GAIN = 64
 _STRENGTHS = (0.25, 0.5, 0.7, 0.85)  # never 1: new inputs go further than the samples
-_VALUES_FOR_STRENGTH = 1000  # a channel's extremes over fewer values are a poor guide
+# Rounding noise counts in squared widths. A clipped peak has neighbours, and is what the model reacts to.
+_CLIPPING_COST = 12 * 255**2 * 10
 _WEIGHT_SHARE = 0.5  # of the weights' rounding noise, what the later methods leave
 
 Divisors = dict[str, np.ndarray]  # by tensor, shaped to broadcast against it
@@ -123,53 +124,69 @@ class _Cluster:
         for layer in self.readers:
             np.add.at(importance, self.channels[layer.inputs[0]].factors, sizes[layer].gains)
 
-        def noise(divisors: np.ndarray) -> float:
-            current[own] = divisors
-            total = 0.0
+        clipping = {each: self._clipping(each, importance) for each in (0, *_STRENGTHS)}
+
+        def noise(candidate: tuple[np.ndarray, float]) -> float:
+            current[own], total = candidate[0][own], clipping[candidate[1]]
             for tensor in self.tensors:
                 factors, seen = self.channels[tensor].factors, self.statistics[tensor.name]
                 width = seen.divided(current[factors]).width
                 total += width**2 * float(current[factors] ** 2 @ importance[factors])
             for layer, size in sizes.items():
-                sides = (self._divisors(t, current) for t in (layer.inputs[0], layer.output))
-                total += _WEIGHT_SHARE * size.noise(*sides, self.per_channel)
+                before, after = (self._of(t, current) for t in (layer.inputs[0], layer.output))
+                total += _WEIGHT_SHARE * size.noise(before, after, self.per_channel)
             return total
 
-        current[own] = min(self._candidates(current, own, sizes), key=noise)
+        current[own] = min(self._candidates(current, own, sizes), key=noise)[0][own]
 
-    def _divisors(self, tensor: Tensor, current: np.ndarray) -> np.ndarray | None:
-        return current[self.channels[tensor].factors] if tensor in self.channels else None
+    def _of(self, tensor: Tensor, divisors: np.ndarray) -> np.ndarray | None:
+        return divisors[self.channels[tensor].factors] if tensor in self.channels else None
+
+    def _shares(self, peaks: Mapping[Tensor, np.ndarray], count: int) -> np.ndarray:
+        """Per factor, the most that its channels fill of their tensors' ranges."""
+        found = np.full(count, 1 / _MOST_GAIN if peaks else 1)
+        for tensor, peak in peaks.items():
+            np.maximum.at(found, self.channels[tensor].factors, peak / (peak.max() or 1))
+        found[LOCKED] = 1
+        return found
+
+    def _clipping(self, strength: float, importance: np.ndarray) -> float:
+        """Of each half of the samples, by ranges that the other half sets."""
+        total, seen = 0.0, {tensor: self.statistics[tensor.name] for tensor in self.tensors}
+        for half in (0, 1):
+            peaks = {tensor: each.halves[half] for tensor, each in seen.items()}
+            divisors = self._shares(peaks, len(importance)) ** strength
+            for tensor, each in seen.items():
+                if each.halves[0].any():  # a single sample has no halves
+                    factors = self.channels[tensor].factors
+                    limits = divisors[factors] * (peaks[tensor] / divisors[factors]).max()
+                    excess = np.maximum(each.halves[1 - half] - limits, 0)
+                    total += float(excess**2 @ importance[factors]) / each.count
+        return total * _CLIPPING_COST
 
     def _candidates(
         self, current: np.ndarray, own: np.ndarray, sizes: "Mapping[Layer, _Sizes]"
-    ) -> list[np.ndarray]:
-        def shares(peaks: list[tuple[Tensor, np.ndarray]]) -> np.ndarray:
-            found = np.zeros_like(current)
-            for tensor, peak in peaks:
-                np.maximum.at(found, self.channels[tensor].factors, peak / (peak.max() or 1))
-            return np.maximum(found[own], 1 / _MOST_GAIN) if peaks else np.ones(len(own))
-
-        seen = [self.statistics[tensor.name] for tensor in self.tensors]
-        values = shares([(t, each.peak) for t, each in zip(self.tensors, seen, strict=True)])
-        well_known = max(each.count for each in seen) >= _VALUES_FOR_STRENGTH
-        found = [np.ones(len(own))]
-        found += [values**strength for strength in _STRENGTHS if well_known or strength <= 0.5]
+    ) -> list[tuple[np.ndarray, float]]:
+        """Divisors, and how strongly they follow the values' ranges."""
+        values = self._shares({t: self.statistics[t.name].peak for t in self.tensors}, len(current))
+        found: list[tuple[np.ndarray, float]] = [
+            (values**strength, strength) for strength in (0, *_STRENGTHS)
+        ]
         if not self.per_channel:
-            written = shares(
-                [
-                    (w.output, sizes[w].row_peaks(self._divisors(w.inputs[0], current)))
-                    for w in self.writers
+            rows = {
+                w.output: sizes[w].row_peaks(self._of(w.inputs[0], current)) for w in self.writers
+            }
+            columns = {
+                r.inputs[0]: sizes[r].column_peaks(self._of(r.output, current))
+                for r in self.readers
+            }
+            written, read = self._shares(rows, len(current)), self._shares(columns, len(current))
+            for a, b in itertools.product((0.25, 0.5, 1), (0, 0.25, 0.5)):
+                found += [
+                    (written**a / read**b, 0.25),
+                    ((written * values) ** (a / 2) / read**b, 0.5),
                 ]
-            )
-            read = shares(
-                [
-                    (r.inputs[0], sizes[r].column_peaks(self._divisors(r.output, current)))
-                    for r in self.readers
-                ]
-            )
-            for a, b in itertools.product((0.25, 0.5, 0.75, 1), (0, 0.25, 0.5)):
-                found += [written**a / read**b, (written * values) ** (a / 2) / read**b]
-        return [np.maximum(each / each.max(), 1 / _MOST_GAIN) for each in found]
+        return [(np.maximum(d / d[own].max(), 1 / _MOST_GAIN), strength) for d, strength in found]
 
 
 class _Sizes:

@@ -8,7 +8,7 @@ from knapper.layers import Tensor
 from knapper.quantize.grid import weight_grid
 
 _DAMPING = 0.01
-_BATCH = 64  # columns whose errors are passed on in one matrix product
+_BATCH = 48  # columns whose errors are passed on in one matrix product
 
 
 def round_with_feedback(
@@ -32,16 +32,17 @@ def round_with_feedback(
         part = np.s_[..., start : start + run]
         order, feedback = _feedback(patches[part])
 
-        def columns(array: np.ndarray) -> np.ndarray:
-            """As [group, column in rounding order, output]."""
-            grouped = array[part].reshape(groups, -1, order.shape[1]).swapaxes(1, 2)  # noqa: B023
-            return grouped[np.arange(groups)[:, None], order]  # noqa: B023
-
         arrays = (exact.reshape(nearest.shape), scale, low, high)
-        steps = _in_turn(feedback, *map(columns, arrays))
+        steps = _in_turn(feedback, *(_columns(array[part], order) for array in arrays))
         steps = steps[np.arange(groups)[:, None], np.argsort(order)].swapaxes(1, 2)
         codes[part] = steps.reshape(len(codes), -1) + zero_point[part]
     return codes.reshape(stored.shape)
+
+
+def _columns(rows: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """As [group, column in rounding order, output]."""
+    grouped = rows.reshape(len(order), -1, order.shape[1]).swapaxes(1, 2)
+    return grouped[np.arange(len(order))[:, None], order]
 
 
 def _bounds(stored: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -83,11 +84,10 @@ def _in_turn(
         end = min(start + _BATCH, exact.shape[1])
         wanted = exact[:, start:end] + feedback[:, start:end, :start] @ errors[:, :start]
         for i in range(start, end):
-            value = (
-                wanted[:, i - start] + (feedback[:, i, None, start:i] @ errors[:, start:i])[:, 0]
-            )
-            steps[:, i] = np.rint(
-                np.minimum(np.maximum(value, low[:, i]), high[:, i]) / scale[:, i]
-            )
+            # Not a matrix product, since waking BLAS's threads would cost more than it does.
+            value = np.einsum("gi,gio->go", feedback[:, i, start:i], errors[:, start:i])
+            value += wanted[:, i - start]
+            np.minimum(np.maximum(value, low[:, i], out=value), high[:, i], out=value)
+            np.rint(value / scale[:, i], out=steps[:, i])
             errors[:, i] = exact[:, i] - steps[:, i] * scale[:, i]
     return steps

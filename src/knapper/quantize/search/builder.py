@@ -13,7 +13,6 @@ from knapper.progress import Progress
 from knapper.quantize import Decisions, Given, store
 from knapper.quantize.logits import softmax_logits
 from knapper.quantize.methods.equalization import Divisors, equalize
-from knapper.quantize.methods.patches import mean_sums
 from knapper.quantize.methods.ranges import choose_range
 from knapper.quantize.methods.sequential import Exact, Refinement, refine
 from knapper.quantize.precision import Precision, apply_precision
@@ -159,17 +158,12 @@ class Builder:
         return program, replace(self.decisions, ranges=ranges, precision=precision)
 
     def _exact(self, program: Program, divisors: Divisors) -> dict[str, Exact]:
-        found, patches = {}, self.measurements.mean_patches
-        for layer in program.layers:
-            if layer.has_weights and (patch := patches.get(layer.output.name)) is not None:
-                x, weights, bias = layer.inputs
-                if x.name in divisors:
-                    by_channel = patch.reshape(divisors[x.name].size, -1)
-                    patch = (by_channel / divisors[x.name].reshape(-1, 1)).reshape(patch.shape)
-                mean = mean_sums(weights.values, patch) + bias.values
-                if np.isfinite(mean).all():
-                    found[layer.output.name] = Exact(weights.values, mean)
-        return found
+        means = self.measurements.means
+        return {
+            name: Exact(layer.inputs[1].values, means[name] / np.ravel(divisors.get(name, 1)))
+            for layer in program.layers
+            if (name := layer.outputs[0].name) in means
+        }
 
 
 def entries(stored: Program) -> dict[Tensor, str]:

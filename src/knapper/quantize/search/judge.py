@@ -46,9 +46,10 @@ class Score:
         """By more than the samples' disagreement explains."""
         if not math.isfinite(self.mean + other.mean):
             return self.mean < other.mean
-        gains = (other.noise - self.noise).mean(axis=1)
+        before, after = (each.noise.mean(axis=1) + 1e-12 for each in (other, self))
+        gains = np.log(before / after)
         doubt = gains.std() / math.sqrt(max(len(gains) - 1, 1))
-        return bool(gains.mean() > max(doubt, _LEAST_GAIN * other.mean))
+        return bool(gains.mean() > doubt) and self.mean < (1 - _LEAST_GAIN) * other.mean
 
 
 @dataclass

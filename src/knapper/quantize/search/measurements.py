@@ -14,9 +14,10 @@ from knapper.inputs import InputSpec
 from knapper.layers import Layer, Program, Tensor
 from knapper.layers.host import HostLayer
 from knapper.progress import Progress
+from knapper.quantize.methods.bias import channel_means, is_matched_after_activation
 from knapper.quantize.methods.channels import scalable_channels, weight_axis
 from knapper.quantize.methods.equalization import Divisors, choose_divisors
-from knapper.quantize.methods.patches import mean_patch
+from knapper.quantize.methods.patches import mean_patch, mean_sums
 from knapper.quantize.methods.ranges import Histogram
 from knapper.quantize.search.holdout import Holdout, holds_pixels, spread
 from knapper.quantize.statistics import ChannelStatistics, Range
@@ -68,7 +69,7 @@ class Measurements:
         entering = sum(self._watched[name].nbytes for name in self._from_host)
         affordable = _SEQUENCE_BYTES // max(_most_alive(front) + entering, 1)
         self.sequence = spread(holdout.fitting, min(max(affordable, 4), most_in_sequence))
-        self._patches: dict[str, np.ndarray] = {}
+        self._means: dict[Layer, np.ndarray] = {}
         self._entering: dict[str, list[np.ndarray]] = {name: [] for name in self._from_host}
 
     @cached_property
@@ -79,20 +80,21 @@ class Measurements:
             else ChannelStatistics(0, 1)
             for name, t in self._watched.items()
         }
-        readers: dict[str, list[Layer]] = {name: [] for name in found}
+        averaged: dict[str, list[Layer]] = {name: [] for name in found}
         for layer in self._weighted:
-            readers[layer.inputs[0].name].append(layer)
+            tensor = layer.output if is_matched_after_activation(layer) else layer.inputs[0]
+            averaged[tensor.name].append(layer)
 
         def see(index: int | None, name: str, values: np.ndarray) -> None:
             found[name].see(values)
-            if index in self.sequence:
-                for layer in readers[name]:
-                    patch = mean_patch(layer, values) / len(self.sequence)
-                    self._patches[layer.output.name] = (
-                        self._patches.get(layer.output.name, 0) + patch
-                    )
-                if name in self._entering:
-                    self._entering[name].append(values)
+            if index not in self.sequence:
+                return
+            for layer in averaged[name]:
+                mean = channel_means if layer.output.name == name else mean_patch
+                share = mean(layer, values) / len(self.sequence)
+                self._means[layer] = self._means.get(layer, 0) + share
+            if name in self._entering:
+                self._entering[name].append(values)
 
         return self._pass("Measuring channels", see, found)
 
@@ -134,10 +136,16 @@ class Measurements:
         dataset = self._holdout.dataset
         return holds_pixels(spec, dataset[0][list(dataset.specs).index(spec)])
 
-    @property
-    def mean_patches(self) -> dict[str, np.ndarray]:
-        """Over the `sequence`, by the output of each layer with weights."""
-        return self._patches if self.statistics else {}
+    @cached_property
+    def means(self) -> dict[str, np.ndarray]:
+        """What bias correction aims for over the `sequence`, by the layer's output."""
+        found = {}
+        for layer, mean in self._means.items() if self.statistics else ():
+            if not is_matched_after_activation(layer):
+                mean = mean_sums(layer.inputs[1].values, mean) + layer.inputs[2].values
+            if np.isfinite(mean).all():
+                found[layer.output.name] = mean
+        return found
 
     def entering(self, name: str) -> Iterator[np.ndarray]:
         """The values that the caller or the host gives a tensor, over the `sequence`."""

@@ -18,8 +18,9 @@ from knapper.quantize.search.sensitivity import Prober, named_tensors
 from knapper.targets import Target
 
 DEFAULT_TIME_BUDGET = 25  # percent
-_LEAST_INT8_SHARE = 0.7  # of the multiply-adds, unless the user asks for more 16-bit work
+LEAST_INT8_SHARE = 0.7  # of the multiply-adds, unless the user asks for more 16-bit work
 _GOOD_ENOUGH_DB = 42
+_HOPED_FOR_DB = 5  # from the refinements that follow; the search buys more if they fall short
 _LEAST_DB_PER_PERCENT = 0.01
 _WEIGHT_SHARE = 0.3  # of the weights' rounding noise, what the later methods leave
 _CURVE_POINTS = 24
@@ -32,7 +33,9 @@ class Limits:
 
 
 class Curve:
-    """Buys in order. The first `affordable` keep within the limits."""
+    """Buys in order. The first `affordable` keep within the limits, and the first `mostly_int8`
+    within that on multiply-adds.
+    """
 
     def __init__(
         self,
@@ -44,6 +47,7 @@ class Curve:
         target: Target,
     ) -> None:
         self._builder, self._choices, self._target = builder, choices, target
+        self._limits = limits
         program, precision = builder.program, builder.decisions.precision
         unrefined = replace(choices, methods=choices.methods.difference(REFINEMENTS))
         stored = builder.build(unrefined).program
@@ -64,9 +68,17 @@ class Curve:
         free = [each for each in prober.safe_layers if each not in pinned]
         self._plain = replace(precision, float16_layers=set(), int16_layers=set())
         self._base_us = self._npu_us(builder.sketch(Choices(), self._plain))
-        market = Market(program, offers, self._prices(free), precision.float16_layers, wide_ports)
         self._macs = {e: n for e, n in program.macs().items() if e.device == "npu"}
-        self.affordable = self._spend(market, limits)
+        self._spare_macs, mac_price = math.inf, 0.0
+        if limits == Limits(None, None) and (total := sum(self._macs.values())):
+            self._spare_macs = max(self._int8_share(()) - LEAST_INT8_SHARE, 0) * total
+            mac_price = DEFAULT_TIME_BUDGET / 100 * self._base_us / (1 - LEAST_INT8_SHARE) / total
+        prices = self._prices(free, mac_price)
+        market = Market(program, offers, prices, precision.float16_layers, wide_ports)
+        self.affordable = self._spend(market)
+        for buy in market.buys(lambda buy: buy.macs <= self._spare_macs):
+            self._add(buy)
+        self.mostly_int8 = len(self.buys)
         for buy in market.buys(lambda buy: True):
             self._add(buy)
 
@@ -88,7 +100,9 @@ class Curve:
         """In percent of the NPU's time for all int8."""
         return 100 * (self._npu_us(self._sketch(count)) / self._base_us - 1)
 
-    def steps(self, taken: int) -> list[Step]:
+    def steps(self, taken: int, measured: float) -> list[Step]:
+        """Shifted to pass through the noise that was `measured` after `taken` buys."""
+        factor = measured / (self.noise[taken] or 1)
         points = min(_CURVE_POINTS, max(10000 // len(self._builder.program.layers), 2))
         spaced = np.geomspace(1, len(self.buys) + 1, points).round().astype(int) - 1
         steps, last = [], 0
@@ -97,27 +111,52 @@ class Curve:
             names = tuple(each.output.name for each in self._builder.program.layers if each in new)
             latency = estimate_latency(self._sketch(count), self._target).latency_ms
             share = self._int8_share(self.choices(count, self._choices).promoted)
-            steps.append(Step(names, latency, decibels(self.noise[count]), share, count <= taken))
+            steps.append(
+                Step(names, latency, decibels(self.noise[count] * factor), share, count <= taken)
+            )
             last = count
         return steps
 
-    def _spend(self, market: Market, limits: Limits) -> int:
-        budget, goal = limits.time_budget, limits.accuracy_goal
+    def notices(self, taken: int, reached_db: float) -> list[str]:
+        budget, goal = self._limits.time_budget, self._limits.accuracy_goal
+        extra, found = self.extra_time(taken), []
+        share = self._int8_share(self.choices(taken, self._choices).promoted)
+        if goal is not None and reached_db < goal:
+            cause = "Most of what is left is in inputs, outputs and layers whose type is fixed"
+            found.append(
+                f"The accuracy goal of {goal:g} dB is missed, with {reached_db:.1f} dB on the "
+                f"judging samples. {cause if budget is None else 'The time budget allows no more'}."
+            )
+        if budget is not None and extra > budget:
+            found.append(
+                f"The layers that must be float16 already add an estimated {extra:.0f}% of NPU "
+                f"time, which is over the budget of {budget:g}%. --effort fast makes them int8."
+            )
+        beyond = extra > DEFAULT_TIME_BUDGET or taken > self.mostly_int8
+        if budget is None and goal is None and taken > self.affordable and beyond:
+            found.append(
+                "int8 would wreck this model, so more of it is float16 than usual: it takes an "
+                f"estimated {extra:.0f}% more NPU time than all int8, and {share:.0%} of its "
+                "multiply-adds are int8. --time-budget sets a firm limit."
+            )
+        return found
+
+    def _spend(self, market: Market) -> int:
+        budget, goal = self._limits.time_budget, self._limits.accuracy_goal
         automatic = budget is None and goal is None
         if budget is None:
             budget = DEFAULT_TIME_BUDGET if automatic else math.inf
         left_us = (budget - self.extra_time(0)) / 100 * self._base_us
-        spare_macs = (self._int8_share(()) - _LEAST_INT8_SHARE) * sum(self._macs.values())
 
         def acceptable(buy: Buy) -> bool:
-            if goal is not None and decibels(self.noise[-1]) >= goal:
+            if goal is not None and decibels(self.noise[-1]) >= goal - _HOPED_FOR_DB:
                 return False
             if not automatic:
                 return buy.cost_us <= max(left_us, 0)
             gain_db = decibels(max(1 - buy.gain / self.noise[-1], 1e-6)) if buy.gain else 0
             return (
                 buy.cost_us <= max(left_us, 0)
-                and sum(self._macs[layer] for layer in buy.layers) <= max(spare_macs, 0)
+                and buy.macs <= self._spare_macs
                 and decibels(self.noise[-1]) < _GOOD_ENOUGH_DB
                 and gain_db >= _LEAST_DB_PER_PERCENT * 100 * buy.cost_us / self._base_us
             )
@@ -125,7 +164,6 @@ class Curve:
         for buy in market.buys(acceptable):
             self._add(buy)
             left_us -= buy.cost_us
-            spare_macs -= sum(self._macs[layer] for layer in buy.layers)
         count, step = len(self.buys), 1 + len(self.buys) // 64
         while count and self.extra_time(count) > budget:  # prices ignore what the chip fuses
             count = max(count - step, 0)
@@ -133,6 +171,7 @@ class Curve:
 
     def _add(self, buy: Buy) -> None:
         self.buys.append(buy)
+        self._spare_macs -= buy.macs
         self.noise.append(max(self.noise[-1] - buy.gain, self.noise[0] * 1e-6))
 
     def _int8_share(self, promoted: Collection[Layer]) -> float:
@@ -148,7 +187,7 @@ class Curve:
         on_host = sum(each.time_us for each in estimate.layers if each.bound == "host")
         return estimate.latency_ms * 1000 - on_host
 
-    def _prices(self, free: Sequence[Layer]) -> Prices:
+    def _prices(self, free: Sequence[Layer], mac_price: float) -> Prices:
         program = self._builder.program
         narrow = self._times(self._builder.sketch(Choices(), self._plain))
         wide = self._times(self._builder.sketch(Choices(promoted=frozenset(free)), self._plain))
@@ -163,6 +202,7 @@ class Curve:
         return Prices(
             {each: wide[each.output.name] - narrow[each.output.name] for each in free},
             {tensor: converting[tensor.name] for tensor in tensors},
+            mac_price,
         )
 
     def _times(self, sketch: Program) -> dict[str, float]:

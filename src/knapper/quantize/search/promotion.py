@@ -24,6 +24,7 @@ class Prices:
 
     layers: Mapping[Layer, float]  # what float16 adds; only for those that may have it
     conversions: Mapping[Tensor, float]
+    mac: float  # what it is worth to keep a multiply-add in int8; it only changes the order
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Buy:
     layers: frozenset[Layer]
     gain: float
     cost_us: float
+    macs: int
 
 
 def rounding_sources(
@@ -43,7 +45,7 @@ def rounding_sources(
     found = []
     for tensor, effect in effects.items():
         first = producers.get(tensor)
-        paths, open_ends = [], 0
+        paths, open_ends = list[frozenset[Layer]](), 0
         pending = [(tensor, frozenset([first] if first and first.device == "npu" else []))]
         while pending and len(paths) + len(pending) < 64:
             current, path = pending.pop()
@@ -107,8 +109,9 @@ class Market:
         def quote(number: int) -> None:
             version, buy = quotes.get(number, (0,))[0] + 1, self._quote(self._bundles[number])
             quotes[number] = version, buy
-            if buy.gain > 0 or buy.cost_us < -_LEAST_US:
-                rank = -buy.gain / buy.cost_us if buy.cost_us > _LEAST_US else -float("inf")
+            cost = buy.cost_us + buy.macs * self._prices.mac
+            if buy.gain > 0 or cost < -_LEAST_US:
+                rank = -buy.gain / cost if cost > _LEAST_US else -float("inf")
                 heapq.heappush(heap, (rank, number, version))
 
         for number in range(len(self._bundles)):
@@ -135,7 +138,7 @@ class Market:
             change = self._converted(tensor, new) - self._converted(tensor, frozenset())
             costs.append(change * self._prices.conversions.get(tensor, 0))
         # Sorted, since a set's order would change the last bits from run to run.
-        return Buy(new, sum(sorted(gains)), sum(sorted(costs)))
+        return Buy(new, sum(sorted(gains)), sum(sorted(costs)), sum(layer.macs for layer in new))
 
     def _converted(self, tensor: Tensor, new: frozenset[Layer]) -> bool:
         kinds = {layer in self._wide or layer in new for layer in self._touching[tensor]}

@@ -16,7 +16,7 @@ from knapper.quantize.simulation import Simulation, real_values, stored_values
 from knapper.quantize.statistics import Range, Ranges
 
 _MOST_PROBES = 320  # beyond that, neighbours are rounded together, so that time stays linear
-_MACS_PER_VALUE = 40  # what storing a value costs the simulator
+_MACS_PER_VALUE = 150  # what storing a value costs the simulator
 _MACS_PER_LAYER = 100_000
 
 

@@ -10,15 +10,16 @@ from knapper.options import BuildOptions
 from knapper.quantize.outcome import Outcome, Trial
 from knapper.quantize.search.builder import REFINEMENTS, Build, Builder, Choices
 from knapper.quantize.search.judge import Score, decibels
-from knapper.quantize.search.mixing import DEFAULT_TIME_BUDGET, Curve, Limits
+from knapper.quantize.search.mixing import Curve, Limits
 from knapper.quantize.search.sensitivity import Prober, named_tensors
 from knapper.targets import Target
 
 # As shares of the power: 10% from float on average, or 14% in one part of an output.
 _WRECKED, _WRECKED_PART = 0.10**2, 0.14**2
+_BADLY = 1.75  # times as much noise justifies float16 for over 30% of the multiply-adds
 _HOPELESS = 0.5**2  # builds this far off can't be told apart
 _NEGLIGIBLE = 1e-5
-_MOST_EXTENSIONS = 3
+_MOST_EXTENSIONS = 5
 
 
 @dataclass(frozen=True)
@@ -169,7 +170,8 @@ class Search:
             obstacle = f"{options.quantized_type} already has 16-bit activations"
         if obstacle and asked:
             raise OptionError(
-                f"A time budget or accuracy goal is met with float16 layers, but {obstacle}. Leave it out."
+                f"A time budget or accuracy goal is met with float16 layers, but {obstacle}. "
+                "Leave it out."
             )
         promoting = asked or (options.settings.promote and self._score.mean > _NEGLIGIBLE)
         widening = options.io == "auto" and options.effort != "fast" and self._excess > 1
@@ -239,6 +241,8 @@ class Search:
             # Far from float, noise no longer adds up, and the prediction is the better guide.
             predicted = curve.noise[self._bought] / _WRECKED if self._score.mean > _HOPELESS else 0
             count = curve.reach(self._bought, 0.85 * tolerated / max(self._excess, predicted))
+            if self._bought < curve.mostly_int8 or self._excess < _BADLY * tolerated:
+                count = max(min(count, curve.mostly_int8), self._bought)
             while budget is not None and count > self._bought and curve.extra_time(count) > budget:
                 count -= 1
             if count == self._bought:
@@ -249,29 +253,6 @@ class Search:
             self.choices, self._best, self._bought = choices, trial, count
 
     def _report(self) -> None:
-        curve, (budget, goal) = self._curve, vars(self._limits).values()
-        if curve is None:
-            return
-        self.outcome.curve = curve.steps(self._bought)
-        extra, reached = curve.extra_time(self._bought), decibels(self._score.mean)
-        if goal is not None and reached < goal:
-            limit = (
-                "The time budget allows no more"
-                if budget is not None
-                else "What is left is in inputs, outputs and layers of a fixed type; try --io float16"
-            )
-            self.notices.append(
-                f"The accuracy goal of {goal:g} dB is missed, with {reached:.1f} dB on the judging samples. {limit}."
-            )
-        if budget is not None and extra > budget:
-            self.notices.append(
-                f"The layers that must be float16 already add an estimated {extra:.0f}% of NPU time, "
-                f"which is over the budget of {budget:g}%. --effort fast makes them int8."
-            )
-        if budget is None and goal is None and self._bought > curve.affordable:
-            share = next(step for step in reversed(self.outcome.curve) if step.taken).int8_share
-            self.notices.append(
-                f"int8 would wreck this model, so more of it is float16 than the usual {DEFAULT_TIME_BUDGET}% "
-                f"of time or 30% of multiply-adds allow: an estimated {extra:.0f}% more NPU time than all int8, "
-                f"with {share:.0%} of the multiply-adds in int8. --time-budget sets a firm limit."
-            )
+        if self._curve is not None:
+            self.outcome.curve = self._curve.steps(self._bought, self._score.mean)
+            self.notices += self._curve.notices(self._bought, decibels(self._score.mean))
