@@ -67,7 +67,7 @@ def test_stored_types_and_grids(name):
     assert program.layers[0].inputs[1].dtype == build.weights
     for tensor in program.tensors():
         if name.startswith("dfp") and tensor.is_quantized:
-            assert (np.frexp(tensor.scale)[0], tensor.zero_point.tolist()) == (0.5, [0])
+            assert (set(np.frexp(tensor.scale)[0]), set(tensor.zero_point)) == ({0.5}, {0})
     for layer in program.layers:
         if layer.has_weights and (weights := layer.inputs[1]).is_quantized:
             scale, zero_point, low, high = weight_grid(weights)

@@ -13,6 +13,7 @@ def describe(program: Program, file_size: int) -> dict[str, Any]:
     macs = program.macs()
     return {
         "target": program.target,
+        "quantized_type": program.quantized_type,
         "size": file_size,
         "arena_size": program.arena_size,
         "macs": sum(macs.values()),
@@ -73,7 +74,7 @@ def print_overview(facts: dict[str, Any]) -> None:
     on_npu = sum(layer["macs"] for layer in layers if layer["device"] == "npu")
     share = f", {on_npu / facts['macs']:.1%} on the NPU" if facts["macs"] else ""
     rows = [
-        ("Chip", facts["target"]),
+        ("Chip", ", ".join(filter(None, (facts["target"], facts["quantized_type"])))),
         (
             "Size",
             f"{size_text(facts['size'])}, and {size_text(facts['arena_size'])} of working memory",

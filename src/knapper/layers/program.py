@@ -48,6 +48,7 @@ class Program:
     compiled: list[CompiledSegment] = field(default_factory=list)
     cuts: tuple[int, ...] = ()  # the layers before which a more urgent model may take its turn
     variants: list["Program"] = field(default_factory=list)  # for further sets of input shapes
+    quantized_type: str | None = None  # of options.QUANTIZED_TYPES, if anything is quantized
 
     def tensors(self) -> list[Tensor]:
         found = [port.tensor for port in self.inputs]

@@ -42,6 +42,8 @@ def encode(program: Program, *, compress_weights: bool = False, precompile: bool
 def _records(program: Program, compress: bool) -> list[Record]:
     index = {tensor: position for position, tensor in enumerate(program.tensors())}
     model = {"target": program.target, "arithmetic": ARITHMETIC, "arena_size": program.arena_size}
+    if program.quantized_type:
+        model["quantized_type"] = program.quantized_type
     return [
         Record("model", model | {"cuts": program.cuts}),
         *(_tensor_record(tensor, compress) for tensor in index),
@@ -145,6 +147,7 @@ def _program(model: Record, *records: Record) -> Program:
     kind = _CompressedProgram if compressed else Program
     program = kind(model.fields["target"], [], [], [], model.fields["arena_size"].item())
     program.cuts = ints(model.fields.get("cuts", ()))
+    program.quantized_type = model.fields.get("quantized_type")
     tensors: list[Tensor] = []
     for record in records:
         fields = record.fields

@@ -54,5 +54,7 @@ def store(program: Program, decisions: Decisions, given: Given, per_channel: boo
     assign_scales(program, decisions.ranges, decisions.precision)
     drop_needless_clips(program, decisions.ranges)
     notices = store_constants(program, given, decisions.precision, per_channel)
+    if any(tensor.is_quantized for tensor in program.tensors()):
+        program.quantized_type = decisions.precision.quantized_type
     program.verify()
     return decisions.precision.notices + notices

@@ -76,7 +76,7 @@ def choose_precision(
 
 def precision_of_weights_only(program: Program, options: BuildOptions) -> Precision:
     """As with the vendor, grouped and transposed convolutions keep float16 weights."""
-    weighted = {
+    weighted: set[Layer] = {
         layer
         for layer in program.layers
         if isinstance(layer, Linear) or (type(layer) is Conv and layer.groups == 1)

@@ -27,7 +27,7 @@ SCHEMES = {
     "w8a8": Scheme(INT8, INT8),
     "uint8": Scheme(_UINT8, _UINT8, per_channel=False),
     "dfp8": Scheme(_DFP8, _DFP8, per_channel=False),
-    "dfp16": Scheme(_DFP16, _DFP16, per_channel=False),
+    "dfp16": Scheme(_DFP16, _DFP16),
     "w16a16i": Scheme(_INT16, _INT16),
     "w8a16": Scheme(None, Coding("int8", "symmetric")),
     "w4a16": Scheme(None, Coding("int4", "symmetric")),

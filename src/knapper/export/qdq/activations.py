@@ -8,7 +8,7 @@ import numpy as np
 from knapper.export.qdq.writer import Writer
 from knapper.layers import Activation, Tensor
 from knapper.layers.arithmetic import PLAIN_FUNCTIONS
-from knapper.quantize.grid import grid_for, to_codes
+from knapper.quantize.grid import Coding, grid_for, to_codes
 
 _OPERATORS = {function: op_type for op_type, function in PLAIN_FUNCTIONS.items()}
 
@@ -74,12 +74,12 @@ _SUMS = np.concatenate([-_MAGNITUDES[::-1], _MAGNITUDES])
 
 
 def grid_of_sums(activation: Activation, output: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """The narrowest grid beyond whose ends the activation's int8 result no longer changes."""
+    """The narrowest grid beyond whose ends the activation's stored result no longer changes."""
     assert output.scale is not None and output.zero_point is not None
     results = _CURVES[activation.function](_SUMS, activation.alpha, activation.beta)
     changes = np.flatnonzero(
-        np.diff(to_codes(results, output.scale, output.zero_point).astype(int))
+        np.diff(to_codes(results, output.scale, output.zero_point, output.dtype).astype(int))
     )
     low, high = (_SUMS[changes[0]], _SUMS[changes[-1] + 1]) if changes.size else (0, 0)
     margin = (max(high, 0) - min(low, 0)) / 255  # the zero point's rounding moves both ends
-    return grid_for(min(low - margin, 0), max(high + margin, 0))
+    return grid_for(min(low - margin, 0), max(high + margin, 0), coding=Coding(output.dtype))

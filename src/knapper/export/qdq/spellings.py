@@ -23,10 +23,13 @@ _NEGLIGIBLE_STEP = 1 / 1024
 def spell(layer: Layer, writer: Writer) -> str:
     """Returns the layer's result, before its own rounding."""
     value, activation = _operation(layer, writer), layer.activation
-    if activation and layer.has_weights and layer.dtype == "int8" and activation.function != "clip":
-        # Without a pair right after it, the vendor silently runs the convolution in float16.
-        scale, zero_point = grid_of_sums(activation, layer.output)
-        value = writer.rounded(value, replace(layer.output, scale=scale, zero_point=zero_point))
+    if activation and layer.output.is_quantized:
+        if activation.function == "clip" and not isinstance(layer, Activate):
+            writer.inner_values.append((layer.output, value))
+        elif layer.has_weights and (layer.dtype == "int8" or not writer.quantized):
+            # Without a pair right after it, the vendor silently runs the convolution in float16.
+            scale, zero_point = grid_of_sums(activation, layer.output)
+            value = writer.rounded(value, replace(layer.output, scale=scale, zero_point=zero_point))
     if activation and not _conversion_clips(layer, activation, writer):
         value = spell_activation(activation, value, writer)
     if isinstance(layer, Linear) and len(layer.output.shape) != 2:

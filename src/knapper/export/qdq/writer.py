@@ -20,6 +20,7 @@ class Writer:
         self.consumers = program.consumers()
         self.layer_of: dict[str, Layer] = {}  # by the name of a node or of a value
         self.values: dict[Tensor, str] = {}  # each tensor's real values, before any rounding
+        self.inner_values: list[tuple[Tensor, str]] = []  # each after a tensor with its grid
         self._codes: dict[Tensor, str] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._initializers: list[onnx.TensorProto] = []
@@ -107,6 +108,7 @@ class Writer:
 
     def rounded(self, value: str, like: Tensor) -> str:
         """`value` through a pair, inside a layer."""
+        self.inner_values.append((like, value))
         if not self.quantized or like.scale is None:
             return value
         codes = self.node("QuantizeLinear", value, *_grid_of(like))

@@ -19,7 +19,7 @@ from knapper.export.rknn.files import check_files, describe_files, write_files
 from knapper.export.rknn.pieces import Run, has_segments, is_one_segment, piece_of, runs_of
 from knapper.export.rknn.table import toolkit_version
 from knapper.export.rknn.tracing import Trace, simulate
-from knapper.export.rknn.vendor_types import check_types, vendor_quantization
+from knapper.export.rknn.vendor_types import check_type, vendor_quantization, widened_weights
 from knapper.export.samples import as_in_the_source, sample_for
 from knapper.graph.reference import FloatSession
 from knapper.layers import Program
@@ -71,6 +71,7 @@ def compile_program(
 ) -> tuple[Program, Audit]:
     """The program of a .knap file, with its segments compiled."""
     program = modelfile.decode(data)
+    check_type(program)  # whether or not the toolkit is installed
     with Toolkit(toolkit_for(program.target), options.time_limit) as toolkit:
         return program, compile_with(toolkit, program, options, progress, sample)
 
@@ -88,7 +89,7 @@ def compile_with(
             "No layer of the model computes on the NPU, so there is nothing to compile. Convert "
             "it to a .knap, which runs on the board's CPU as it is."
         )
-    check_types(program)
+    check_type(program)
     audit = Audit()
     if is_one_segment(program):
         audit.notes += _left_out(program)
@@ -164,14 +165,9 @@ def _build(
     progress: Progress,
 ) -> routes.Built:
     if settings := vendor_quantization(piece):
-        # The second step of its hybrid quantization crashes on w8a16.
-        route = (
-            routes.by_own_rounding
-            if settings["quantized_dtype"] == "w8a16"
-            else routes.by_hybrid_file
-        )
+        audit.notes += widened_weights(piece)
         try:
-            return route(toolkit, piece, options, sample)
+            return routes.by_hybrid_file(toolkit, piece, options, sample)
         except ToolkitFailure as failure:
             raise VendorError(
                 f"Rockchip's compiler fails on this model as {settings['quantized_dtype']}: "

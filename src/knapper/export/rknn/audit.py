@@ -10,7 +10,7 @@ import numpy as np
 from knapper.accuracy import relative_error
 from knapper.export.rknn.files import SegmentFile
 from knapper.export.rknn.routes import Built
-from knapper.export.rknn.table import Row, read_table
+from knapper.export.rknn.table import Row, layer_named, read_table
 from knapper.layers import Layer, Program
 from knapper.vendor.process import error_lines
 
@@ -145,7 +145,7 @@ def _percent(error: float) -> str:
 
 
 def _changes(row: Row, layer_of: Mapping[str, Layer]) -> list[Change]:
-    layer = _layer_named(row.name, layer_of)
+    layer = layer_named(row.name, layer_of)
     name = layer.name if layer else row.name or "a layer of its own"
     changes = []
     if row.device != "npu" and (layer is None or layer.device == "npu"):
@@ -153,9 +153,3 @@ def _changes(row: Row, layer_of: Mapping[str, Layer]) -> list[Change]:
     if layer and row.dtype != layer.dtype and layer.op != "convert" and row.device == "npu":
         changes.append(Change(name, row.op, layer.dtype, row.dtype))
     return changes
-
-
-def _layer_named(name: str, layer_of: Mapping[str, Layer]) -> Layer | None:
-    """The vendor adds suffixes to our names."""
-    prefixes = (name[:length] for length in range(len(name), 0, -1))
-    return next((layer_of[prefix] for prefix in prefixes if prefix in layer_of), None)

@@ -1,9 +1,8 @@
-"""The ways to have the vendor's compiler keep our quantization."""
+"""The two ways to have the vendor's compiler keep our quantization."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,10 +11,9 @@ import yaml
 from knapper.export.qdq import write_model
 from knapper.export.qdq.writer import Writer
 from knapper.export.rknn.entrance import as_declared, enter, vendor_normalization
+from knapper.export.rknn.hybrid_file import impose
 from knapper.export.rknn.vendor_types import vendor_quantization
 from knapper.layers import Layer, Program
-from knapper.layers.base import CODE_LIMITS
-from knapper.layers.movement import Convert
 from knapper.options import CompileOptions
 from knapper.vendor.process import Toolkit, ToolkitFailure
 
@@ -71,12 +69,16 @@ def by_hybrid_file(
 ) -> Built:
     """Route 2: the vendor quantizes weights that already lie on our grid, with our ranges."""
     writer = _load(toolkit, piece, options, quantized=False)
-    toolkit.call("hybrid_quantization_step1", dataset=_write_dataset(toolkit, piece, sample))
+    for index, (raw, port) in enumerate(zip(sample, piece.inputs, strict=True)):
+        np.save(toolkit.folder / f"sample{index}.npy", as_declared(raw, port.spec))
+    (toolkit.folder / "dataset.txt").write_text(
+        " ".join(f"sample{i}.npy" for i in range(len(sample)))
+    )
+    toolkit.call("hybrid_quantization_step1", dataset="dataset.txt")
     path = toolkit.folder / "model.quantization.cfg"
     try:
         settings = yaml.safe_load(path.read_text(encoding="utf-8"))
-        _impose_types(settings, writer)
-        _impose_ranges(settings, writer)
+        impose(settings, writer)
     except (OSError, yaml.YAMLError, KeyError, TypeError) as failure:
         raise ToolkitFailure(f"its hybrid-quantization file is unreadable: {failure!r}") from None
     path.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
@@ -88,57 +90,6 @@ def by_hybrid_file(
         model_quantization_cfg=path.name,
     )
     return _exported(toolkit, writer)
-
-
-def by_own_rounding(
-    toolkit: Toolkit, piece: Program, options: CompileOptions, sample: Sequence[np.ndarray]
-) -> Built:
-    """Route 3, for weights alone: the vendor finds our grid again from their extremes."""
-    writer = _load(toolkit, piece, options, quantized=False)
-    toolkit.call("build", do_quantization=True, dataset=_write_dataset(toolkit, piece, sample))
-    return _exported(toolkit, writer)
-
-
-def _write_dataset(toolkit: Toolkit, piece: Program, sample: Sequence[np.ndarray]) -> str:
-    names = [f"sample{index}.npy" for index in range(len(sample))]
-    for name, raw, port in zip(names, sample, piece.inputs, strict=True):
-        np.save(toolkit.folder / name, as_declared(raw, port.spec))
-    (toolkit.folder / "dataset.txt").write_text(" ".join(names))
-    return "dataset.txt"
-
-
-def _impose_types(settings: dict[str, Any], writer: Writer) -> None:
-    """A layer takes the type of its result, so every value inside one of ours is named."""
-    records = settings["quantize_parameters"]
-    for value, layer in writer.layer_of.items():
-        for name in _names_of(value, records):
-            if records[name]["dtype"] != layer.dtype and not isinstance(layer, Convert):
-                settings["custom_quantize_layers"][name] = layer.dtype
-        if (
-            layer.has_weights
-            and layer.inputs[1].dtype == "float16"
-            and value in records
-            and records[value]["dtype"] == "float16"
-        ):
-            settings["custom_quantize_layers"][value] = "float16"
-
-
-def _impose_ranges(settings: dict[str, Any], writer: Writer) -> None:
-    records = settings["quantize_parameters"]
-    # A conversion has no value of its own, and its source must have the last word.
-    for tensor, value in reversed(writer.values.items()):
-        if tensor.scale is None or tensor.zero_point is None:
-            continue
-        scale, zero_point = tensor.scale.item(), tensor.zero_point.item()
-        low, high = ((code - zero_point) * scale for code in CODE_LIMITS[tensor.dtype])
-        for name in _names_of(value, records):
-            records[name] |= {"min": [low], "max": [high]}
-
-
-def _names_of(value: str, records: dict[str, Any]) -> list[str]:
-    """An input or output has a quantized twin."""
-    names = (value, f"{value}_int8", f"{value}_int16")
-    return [name for name in names if records.get(name, {}).get("dtype") in ("int8", "int16")]
 
 
 def _load(

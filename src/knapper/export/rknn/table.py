@@ -1,7 +1,10 @@
 """Reads the table of layers that the vendor's compiler prints."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from knapper.layers import Layer
 
 _ROW = re.compile(
     r"\] (?P<id>\d+) +(?P<op>\S+) +(?P<dtype>[A-Z]+\d*) +(?P<device>CPU|NPU|GPU) +\S+ +\S+ +"
@@ -37,3 +40,9 @@ def read_table(log: str) -> list[Row]:
 def toolkit_version(log: str) -> str:
     found = re.search(r"rknn-toolkit2 version: (\S+)", log)
     return found[1] if found else "unknown"
+
+
+def layer_named(name: str, layer_of: Mapping[str, Layer]) -> Layer | None:
+    """The vendor adds suffixes to our names."""
+    prefixes = (name[:length] for length in range(len(name), 0, -1))
+    return next((layer_of[prefix] for prefix in prefixes if prefix in layer_of), None)

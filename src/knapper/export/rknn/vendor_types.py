@@ -3,20 +3,21 @@
 from typing import Any
 
 from knapper.errors import VendorError
-from knapper.layers import Program, Tensor
+from knapper.layers import Layer, Program
+
+_FIRST_GENERATION = (
+    "only the first-generation chips have, and RKNN-Toolkit2 serves none of them. Export to ONNX"
+)
+_REFUSALS = {
+    "uint8": _FIRST_GENERATION,
+    "dfp8": _FIRST_GENERATION,
+    "w16a16i": "RKNN-Toolkit2 documents but refuses. Convert to dfp16, or export to ONNX",
+}
 
 
-def check_types(program: Program) -> None:
-    for tensor in (each for part in (program, *program.variants) for each in part.tensors()):
-        if tensor.dtype == "int16" and tensor.is_quantized and _has_zero_point(tensor):
-            raise VendorError(
-                "The model is w16a16i, which RKNN-Toolkit2 documents but refuses: its int16 has "
-                "no zero points. Convert with the type dfp16, or export to ONNX."
-            )
-
-
-def _has_zero_point(tensor: Tensor) -> bool:
-    return tensor.zero_point is not None and bool(tensor.zero_point.any())
+def check_type(program: Program) -> None:
+    if reason := _REFUSALS.get(program.quantized_type or ""):
+        raise VendorError(f"The model's type is {program.quantized_type}, which {reason}.")
 
 
 def vendor_quantization(piece: Program) -> dict[str, Any] | None:
@@ -38,3 +39,26 @@ def vendor_quantization(piece: Program) -> dict[str, Any] | None:
         method = "layer"
     name = "w4a16" if weights[0].dtype == "int4" else "w8a16"
     return {"quantized_dtype": name, "quantized_method": method}
+
+
+def needs_float16_weights(layer: Layer) -> bool:
+    return layer.has_weights and (layer.inputs[1].dtype == "float16" or _crashes_as_w8a16(layer))
+
+
+def _crashes_as_w8a16(layer: Layer) -> bool:
+    if not layer.has_weights or (layer.dtype, layer.inputs[1].dtype) != ("float16", "int8"):
+        return False
+    outputs, inputs = layer.inputs[1].shape[:2]
+    return bool(inputs % 32 or outputs % 16)
+
+
+def widened_weights(piece: Program) -> list[str]:
+    """A note, if there are any."""
+    names = [layer.name for layer in piece.layers if _crashes_as_w8a16(layer)]
+    if not names:
+        return []
+    return [
+        f"The .rknn holds the 8-bit weights of {len(names)} layers, from '{names[0]}' on, as "
+        "float16, with the same values. In w8a16 the compiler can crash unless a layer's input "
+        "channels are a multiple of 32 and its output channels of 16."
+    ]
