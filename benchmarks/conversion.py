@@ -1,7 +1,8 @@
-"""Min-max conversion beside the vendor's toolkit: python -m benchmarks.conversion
+"""Conversion beside the vendor's toolkit: python -m benchmarks.conversion
 
 KNAPPER_VENDOR_PYTHON names a Python that has rknn-toolkit2. Each figure is of a whole process, from
 start to written file. The same script then times each toolkit's simulator on all cores.
+With --mmse, Knapper's default stands beside the vendor's mmse, which takes minutes a model.
 """
 
 import argparse
@@ -24,7 +25,7 @@ import numpy as np
 job = json.loads(sys.argv[1])
 toolkit = importlib.import_module(job["module"]).RKNN()
 toolkit.config(mean_values=[job["mean"]], std_values=[job["std"]], target_platform="rk3588",
-               quant_img_RGB2BGR=job["bgr"], quantized_algorithm="normal")
+               quant_img_RGB2BGR=job["bgr"], **job["options"])
 assert toolkit.load_onnx(job["source"]) == 0
 assert toolkit.build(do_quantization=True, dataset="photos.txt") == 0
 assert toolkit.export_rknn("model.knap") == 0
@@ -41,10 +42,16 @@ if job["simulate"]:
 
 
 def run_script(
-    python: str, module: str, model: Benchmark, copies: int = 1, simulate: bool = False
+    python: str,
+    module: str,
+    model: Benchmark,
+    copies: int = 1,
+    simulate: bool = False,
+    algorithm: str | None = "normal",
 ) -> tuple[float, float, str]:
     """Seconds, peak megabytes and what was printed."""
     job = vars(model) | {"module": module, "source": str(model.source), "simulate": simulate}
+    job["options"] = {"quantized_algorithm": algorithm} if algorithm else {}
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
         Path(folder, "photos.txt").write_text("\n".join(map(str, model.calibration * copies)))
         start = time.perf_counter()
@@ -63,10 +70,19 @@ def run_script(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["resnet18", "yolox_nano"], metavar="MODEL")
-    models = [MODELS[name] for name in parser.parse_args().models]
+    parser.add_argument("--mmse", action="store_true")
+    options = parser.parse_args()
+    models = [MODELS[name] for name in options.models]
     if not (vendor := os.environ.get("KNAPPER_VENDOR_PYTHON")):
         parser.error("set KNAPPER_VENDOR_PYTHON")
     toolkits = {"Knapper": (sys.executable, "knapper.compat"), "Vendor": (vendor, "rknn.api")}
+    if options.mmse:
+        print("| Model | Toolkit | Seconds | Peak MB |\n|---|---|---|---|")
+        for model in models:
+            for (name, toolkit), algorithm in zip(toolkits.items(), (None, "mmse"), strict=True):
+                seconds, peak, _ = run_script(*toolkit, model, algorithm=algorithm)
+                print(f"| {model.name} | {name} | {seconds:.1f} | {peak:.0f} |", flush=True)
+        return
     print(f"{machine()}; median of {REPEATS}\n")
     print(
         "| Model | Toolkit | Photos | Seconds | Peak MB | Simulator, ms "

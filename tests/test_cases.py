@@ -21,11 +21,9 @@ MAY_USE_THE_HOST = {
 
 
 @pytest.mark.parametrize(("name", "dtype"), builds())
-def test_case_is_right_and_on_the_npu(shared, tmp_path, request, name, dtype):
+def test_case_is_right_and_on_the_npu(shared, tmp_path, name, dtype):
     case = Case(shared / "cases" / name)
     rknn = case.build(dtype, tmp_path)
-    if (name, dtype) == ("gridsample", "int8"):
-        request.applymarker(pytest.mark.xfail(reason="its sampling grid needs 16-bit layers"))
     case.assert_right(case.run(rknn), dtype)
     on_host = [
         row for row in describe(decode(rknn._model._data), 0)["layers"] if row["device"] == "host"

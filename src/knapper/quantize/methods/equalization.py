@@ -16,7 +16,7 @@ from knapper.quantize.statistics import ChannelStatistics
 
 _MOST_GAIN = 64
 _STRENGTHS = (0.25, 0.5, 0.7, 0.85)  # never 1: new inputs go further than the samples
-# Rounding noise counts in squared widths. A clipped peak has neighbours, and is what the model reacts to.
+# Rounding noise counts in squared widths. A clipped peak has neighbours, and models heed peaks.
 _CLIPPING_COST = 12 * 255**2 * 10
 _WEIGHT_SHARE = 0.5  # of the weights' rounding noise, what the later methods leave
 

@@ -87,7 +87,8 @@ def _least_divergence(histogram: Histogram, steps: int) -> Range:
     x, counts = histogram.centres, histogram.counts.copy()
     counts[np.abs(x).argmin()] = 0  # a ReLU's zeros would outweigh all else
     peak, best = max(-histogram.seen.low, histogram.seen.high), (np.inf, histogram.seen)
-    for bound in peak * np.linspace(1, 1 / 8, 57) + (x[1] - x[0]) / 2:
+    half_bin = (x[1] - x[0]) / 2
+    for bound in peak * np.linspace(1, 1 / 8, 57) + half_bin:
         kept = np.flatnonzero((np.abs(x) <= bound) & (counts > 0))
         if not kept.size:
             break
@@ -99,7 +100,7 @@ def _least_divergence(histogram: Histogram, steps: int) -> Range:
         rounded = np.bincount(codes, inside)[codes] / np.bincount(codes)[codes]
         p, q = clipped / clipped.sum(), rounded / rounded.sum()
         if (divergence := float(p @ np.log(p / q))) < best[0]:
-            best = divergence, Range(-float(bound), float(bound))
+            best = divergence, Range(float(x[kept[0]] - half_bin), float(x[kept[-1]] + half_bin))
     return best[1]
 
 
