@@ -161,6 +161,12 @@ def test_any_mix_of_layer_types(monkeypatch, name, seed):
         assert_close(found, exported, 0.03)
 
 
+def test_int16_layer_needs_calibration(monkeypatch):
+    retyped(monkeypatch, int16=[0])
+    with pytest.raises(OptionError, match="'Conv0' can't be int16"):
+        network().convert("float16", **BUILDS["w4a16"].options)
+
+
 def test_float16_layer_of_a_w4a16_build_has_float16_weights(monkeypatch):
     retyped(monkeypatch, float16=[0])
     layers = built(network(), "w4a16").program.layers

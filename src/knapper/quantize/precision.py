@@ -218,6 +218,7 @@ def _promote_unmeasured(
 
 def apply_precision(program: Program, precision: Precision, ranges: Ranges) -> None:
     """A layer's tensors all take its type. New tensors get an entry in `ranges`."""
+    _check_int16_layers(program, precision, ranges)
     own = precision.dtype
     for entry in program.inputs:
         if not entry.tensor.on_host:
@@ -257,6 +258,16 @@ def apply_precision(program: Program, precision: Precision, ranges: Ranges) -> N
                 port.tensor, "float16" if port.name in precision.float16_outputs else own
             )
     program.layers = _with_conversions(program, following)
+
+
+def _check_int16_layers(program: Program, precision: Precision, ranges: Ranges) -> None:
+    for layer in filter(precision.int16_layers.__contains__, program.layers):
+        computed = [t for t in layer.inputs + layer.outputs if t.data is None and not t.on_host]
+        if precision.dtype_of(layer) == "int16" and any(t not in ranges for t in computed):
+            raise OptionError(
+                f"The layer '{layer.name}' can't be int16 without calibration. Give a dataset "
+                "whose samples reach it."
+            )
 
 
 def _with_conversions(program: Program, following: dict[Tensor, list[Layer]]) -> list[Layer]:
