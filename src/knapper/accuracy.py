@@ -83,7 +83,7 @@ class Comparison:
         if self.random:
             remedy = "The model draws random numbers, which may be the cause."
         elif self.quantized:
-            remedy = "Check the mean, std and dataset, or build in float16 if the chip has it."
+            remedy = "Check the mean, std and dataset. `knapper analyze` shows the layers at fault."
             remedy += " --split-outputs gives each part a scale." if deviation.part else ""
         else:
             remedy = "Check the mean and std; values beyond 65504 overflow float16."

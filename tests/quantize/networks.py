@@ -48,18 +48,18 @@ def error(g, conversion, view=np.asarray, tests=None):
     return np.linalg.norm(found - expected) / np.linalg.norm(expected)
 
 
-def random_network(seed, depth=8, high=1.0):
+def random_network(seed, depth=8, high=1.0, width=16):
     g = Graph(seed=seed)
 
     def convolved(y, inputs, groups=1):
-        weights = g.rng.laplace(size=(16, inputs // groups, 3, 3)) * g.rng.lognormal(
-            0, 0.7, (16, 1, 1, 1)
+        weights = g.rng.laplace(size=(width, inputs // groups, 3, 3)) * g.rng.lognormal(
+            0, 0.7, (width, 1, 1, 1)
         )
-        weights /= np.sqrt(np.square(weights).sum() / 32)
-        return g.Conv(y, np.float32(weights), g.random(16) / 4, group=groups, pads=[1] * 4)
+        weights /= np.sqrt(np.square(weights).sum() / (2 * width))
+        return g.Conv(y, np.float32(weights), g.random(width) / 4, group=groups, pads=[1] * 4)
 
     y = convolved(g.Mul(g.input(1, 3, 48, 48, low=0, high=high), 1 / high), 3)
     for kind in g.rng.integers(4, size=depth):
-        z = convolved(y, 16, groups=16 if kind == 0 else 1)
+        z = convolved(y, width, groups=width if kind == 0 else 1)
         y = g.Mul(z, g.Sigmoid(z)) if kind == 1 else g.Relu(g.Add(y, z) if kind == 2 else z)
-    return g.returning(convolved(y, 16))
+    return g.returning(convolved(y, width))

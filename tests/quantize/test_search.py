@@ -57,9 +57,9 @@ def test_one_sample_that_is_no_picture_gets_no_fitted_method():
 
 
 def test_a_larger_time_budget_buys_accuracy():
-    g = random_network(1)
-    fast, *builds = [build(g, effort="fast", time_budget=budget) for budget in (None, 0, 30, 90)]
-    for conversion, budget in zip(builds, (0, 30, 90), strict=True):
+    g = random_network(1, depth=5, width=64)
+    fast, *builds = [build(g, effort="fast", time_budget=budget) for budget in (None, 0, 40, 150)]
+    for conversion, budget in zip(builds, (0, 40, 150), strict=True):
         assert latency(conversion) <= (1 + budget / 100) * latency(fast) + 1e-9
         taken = [step for step in conversion.outcome.curve if step.taken][-1]
         assert taken.latency_ms == pytest.approx(latency(conversion))

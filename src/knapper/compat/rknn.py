@@ -108,6 +108,7 @@ class RKNN(Converting):
             return 0
         simulated = self._simulable()
         self._estimates = Estimates(simulated, chip, bool(perf_debug), core_mask, self._log)
+        simulated._input_check.report = lambda text: self._log.warning(f"inference: {text}")
         self._runtime = simulated
         for name in sorted(options.keys() - {"perf_debug", "eval_mem", "core_mask"}):
             self._log.warning(f"init_runtime: {name} has no effect in the simulator.")

@@ -124,7 +124,7 @@ def _pin(precision: Precision, types: dict[Layer, str]) -> None:
 
 def _may_overflow(program: Program, decisions: Decisions, calibrated: bool) -> bool:
     """Spares an ordinary int8 conversion a second pass over the dataset."""
-    float16 = decisions.precision.float16_layers
+    float16 = decisions.precision.computing_in_float16
     if not calibrated:
         return any(not layer.outputs[0].on_host for layer in float16)
     return any(max(-span.low, span.high) > RISKY for span in decisions.ranges.values()) or any(
@@ -137,7 +137,7 @@ def _may_overflow(program: Program, decisions: Decisions, calibrated: bool) -> b
 
 
 def _in_float16(nodes: list[ir.Node], decisions: Decisions) -> set[ir.Node]:
-    layers = decisions.precision.float16_layers
+    layers = decisions.precision.computing_in_float16
     names = {layer.name for layer in layers}
     results = {tensor.name for layer in layers for tensor in layer.outputs}
     return {n for n in nodes if n.name in names or name_of(n.outputs[0]) in results}

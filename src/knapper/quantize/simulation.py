@@ -26,7 +26,7 @@ def copied(program: Program) -> tuple[Program, dict[Tensor, Tensor]]:
     ]
     inputs = [Input(port.spec, twins[port.tensor]) for port in program.inputs]
     outputs = [Output(port.name, twins[port.tensor]) for port in program.outputs]
-    return Program(program.target, inputs, outputs, layers), twins
+    return replace(program, inputs=inputs, outputs=outputs, layers=layers, variants=[]), twins
 
 
 class Simulation:

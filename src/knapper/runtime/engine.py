@@ -182,10 +182,10 @@ class Engine:
                     library.knapper_pool_free(pool)
 
     def set_priority(self, priority: int) -> None:
-        if not (isinstance(priority, int) and 0 <= priority < 2**31):
+        if not (isinstance(priority, int | np.integer) and 0 <= priority < 2**31):
             raise OptionError(f"The priority is {priority!r}. Use a whole number from 0 up.")
         with self._lock:
-            self._library.knapper_set_priority(self._handle, priority)
+            self._library.knapper_set_priority(self._handle, int(priority))
 
     def time_layers(self) -> np.ndarray:
         """Seconds per layer of one more run on the last inputs."""

@@ -81,6 +81,10 @@ class Curve:
         self.mostly_int8 = len(self.buys)
         for buy in market.buys(lambda buy: True):
             self._add(buy)
+        # Without their conversions, all together may cost less than some do.
+        budget = None if limits.accuracy_goal else limits.time_budget
+        if budget is not None and self.extra_time(len(self.buys)) <= budget:
+            self.affordable = len(self.buys)
 
     def choices(self, count: int, like: Choices) -> Choices:
         return replace(like, promoted=frozenset().union(*(b.layers for b in self.buys[:count])))
