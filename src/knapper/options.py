@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 from knapper.errors import OptionError, suggestion
@@ -19,6 +20,7 @@ WEIGHT_ONLY_TYPES = ("w8a16", "w4a16")  # these need no calibration
 IO_TYPES = ("auto", "int8", "float16")
 OPTIMIZATION_LEVELS = (0, 1, 2, 3)
 
+TorchModule = Any  # torch is not imported to name it
 DatasetSource = PathLike | Sequence[Any]
 
 
@@ -45,6 +47,10 @@ class ImportOptions:
     batch_size: int = 1
     constants: Mapping[str, Any] = field(default_factory=dict)  # values of inputs, by name
     drop_constant_outputs: bool = False  # those that `constants` decide, as the vendor does
+    partner: Path | None = None  # the second file of a pair
+    framework: str | None = None  # any other is refused
+    channels_first: bool = False  # an NHWC model's pictures come as NCHW
+    batchless_shapes: bool = False  # a shape may leave out the batch
 
 
 @dataclass(frozen=True)

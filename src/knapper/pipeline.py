@@ -14,7 +14,7 @@ from knapper.graph.collector import without_full_collections
 from knapper.graph.operators import check_operators
 from knapper.importers import SourceModel, import_model
 from knapper.layers import Program
-from knapper.options import BuildOptions, ImportOptions
+from knapper.options import BuildOptions, ImportOptions, TorchModule
 from knapper.partition.requests import requested_layers
 from knapper.plan import plan
 from knapper.progress import Progress
@@ -53,10 +53,13 @@ class _Built:
 
 @without_full_collections()
 def convert(
-    path: Path, importing: ImportOptions, building: BuildOptions, progress: Progress = SILENT
+    path: Path | TorchModule,
+    importing: ImportOptions,
+    building: BuildOptions,
+    progress: Progress = SILENT,
 ) -> Conversion:
     find_target(building.target)
-    progress.stage(f"Reading {path.name}")
+    progress.stage(f"Reading {path.name if isinstance(path, Path) else type(path).__name__}")
     conversion = build(import_model(path, importing), building, progress)
     if building.dataset is None and building.effort != BuildOptions.effort:
         conversion.notices.append(
@@ -76,6 +79,7 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
     ]
     first = built[0]
     program = first.program
+    program.metadata = source.metadata
     program.variants = [each.program for each in built[1:]]
     data = modelfile.encode(
         program, compress_weights=options.compress_weights, precompile=options.precompile
@@ -85,7 +89,7 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
     progress.stage("Comparing with float")
     with model._input_check.paused():  # the dataset has its own warnings
         comparisons = [accuracy.compare(model, each.program, each.reference) for each in built]
-    notices = [notice for each in built for notice in each.notices]
+    notices = source.notices + [notice for each in built for notice in each.notices]
     notices += [doubt for comparison in comparisons for doubt in comparison.doubts()]
     return Conversion(
         model,

@@ -5,44 +5,59 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import onnx_ir as ir
-
 from knapper.errors import OptionError
-from knapper.graph.serialize import from_skeleton, skeleton
 from knapper.importers.batch import with_batch
 from knapper.importers.boundary import has_fixed_shape, set_boundary
 from knapper.importers.constants import drop_constant_outputs
 from knapper.importers.custom import mark_custom_nodes
 from knapper.importers.floats import to_float32
+from knapper.importers.foreign import Network, Port
+from knapper.importers.foreign.translate import translate
+from knapper.importers.formats import Opened, open_model
 from knapper.importers.normalization import input_specs
-from knapper.importers.onnx_file import read_onnx
 from knapper.importers.source import SourceModel
 from knapper.importers.weights import check_weights
-from knapper.options import ImportOptions, InputRequest
+from knapper.options import ImportOptions, InputRequest, TorchModule
 
 __all__ = ["SourceModel", "import_model", "with_batch"]
 
 
-def import_model(path: Path, options: ImportOptions) -> SourceModel:
-    model = read_onnx(path)
-    mark_custom_nodes(model)
-    to_float32(model)
-    if options.shape_sets:
-        source = _at_shape_sets(model, options)
+def import_model(path: Path | TorchModule, options: ImportOptions) -> SourceModel:
+    if isinstance(path, Path):
+        opened = open_model(path, options.partner, options.framework)
     else:
-        settled = options.keep_fixed_shapes and all(map(has_fixed_shape, model.graph.inputs))
-        source = _bounded(model, () if settled else options.inputs, options)
-    check_weights(source.model, path)
+        from knapper.importers.pytorch import NAME, module_exporter
+
+        opened = Opened(NAME, module_exporter(path))
+    if options.shape_sets:
+        source = _at_shape_sets(opened, options)
+    else:
+        source = _bounded(opened, options.inputs, options)
+    check_weights(source.model, str(path) if isinstance(path, Path) else type(path).__name__)
     return with_batch(source, options.batch_size)
 
 
 def _bounded(
-    model: ir.Model,
+    opened: Opened,
     inputs: Sequence[InputRequest],
     options: ImportOptions,
     like: SourceModel | None = None,
 ) -> SourceModel:
-    set_boundary(model, inputs, options.outputs, options.constants)
+    ports: dict[str, Port] = {}
+    notices, metadata = [], {}
+    if isinstance(network := opened.source, Network):
+        translation = translate(network, inputs, options)
+        model, ports = translation.model, translation.ports
+        notices, metadata = list(network.notices), network.metadata
+        to_float32(model)
+        set_boundary(model, (), (), {})
+    else:
+        model = network(inputs)
+        mark_custom_nodes(model)
+        to_float32(model)
+        keeps = options.keep_fixed_shapes and not options.shape_sets
+        settled = keeps and all(map(has_fixed_shape, model.graph.inputs))
+        set_boundary(model, () if settled else inputs, options.outputs, options.constants)
     if like is not None:
         order = [spec.name for spec in like.inputs]
         by_name = {value.name: value for value in model.graph.inputs}
@@ -51,16 +66,15 @@ def _bounded(
         model.graph.inputs[:] = [by_name[name] for name in order]
     dropping = options.constants and options.drop_constant_outputs
     dropped = drop_constant_outputs(model) if dropping else []
-    specs = input_specs(model, options, like.inputs if like else ())
-    return SourceModel(model, specs, dropped_outputs=dropped)
+    specs = input_specs(model, options, like.inputs if like else (), ports)
+    return SourceModel(model, specs, dropped_outputs=dropped, metadata=metadata, notices=notices)
 
 
-def _at_shape_sets(model: ir.Model, options: ImportOptions) -> SourceModel:
+def _at_shape_sets(opened: Opened, options: ImportOptions) -> SourceModel:
     sources: dict[tuple[tuple[int, ...], ...], SourceModel] = {}
     for shapes in options.shape_sets:
-        copy = from_skeleton(*skeleton(model))
         first = next(iter(sources.values()), None)
-        source = _bounded(copy, _merged(options.inputs, shapes), options, first)
+        source = _bounded(opened, _merged(options.inputs, shapes), options, first)
         sources.setdefault(tuple(spec.shape for spec in source.inputs), source)
     by_size = sorted(sources, key=lambda shapes: -sum(map(math.prod, shapes)))
     largest, *others = (sources[shapes] for shapes in by_size)

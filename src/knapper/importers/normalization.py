@@ -1,6 +1,7 @@
 """Attaches mean, std and colour order to a graph's inputs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import islice, zip_longest
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx_ir as ir
 
 from knapper.errors import OptionError, shape_text
 from knapper.graph import values
+from knapper.importers.foreign import Port
 from knapper.importers.ports import take_as_float
 from knapper.inputs import PICTURE_CHANNELS, InputSpec
 from knapper.options import ImportOptions
@@ -17,7 +19,10 @@ _KEEP_AXES = frozenset({"Identity", "Cast", "Add", "Sub", "Mul", "Div", "Clip", 
 
 
 def input_specs(
-    model: ir.Model, options: ImportOptions, like: Sequence[InputSpec] = ()
+    model: ir.Model,
+    options: ImportOptions,
+    like: Sequence[InputSpec] = (),
+    ports: Mapping[str, Port] | None = None,
 ) -> list[InputSpec]:
     """Integer pictures become float inputs. `like` has the specs at another set of shapes."""
     inputs = model.graph.inputs
@@ -29,7 +34,14 @@ def input_specs(
     flags = options.bgr if isinstance(options.bgr, Sequence) else [options.bgr] * len(inputs)
     columns = islice(zip_longest(inputs, options.means, options.stds, flags, like), len(inputs))
     specs = [
-        _spec(value, mean or (), std or (), bool(bgr), other)
+        _spec(
+            value,
+            mean or (),
+            std or (),
+            bool(bgr),
+            other,
+            (ports or {}).get(values.name_of(value), Port()),
+        )
         for value, mean, std, bgr, other in columns
     ]
     if any(flags) and not any(spec.bgr for spec in specs) and not options.drop_surplus:
@@ -38,13 +50,22 @@ def input_specs(
 
 
 def _spec(
-    value: ir.Value, mean: Sequence[float], std: Sequence[float], bgr: bool, like: InputSpec | None
+    value: ir.Value,
+    mean: Sequence[float],
+    std: Sequence[float],
+    bgr: bool,
+    like: InputSpec | None,
+    port: Port,
 ) -> InputSpec:
+    if not (mean or std):  # the two belong together, so the user's replace both
+        mean, std, bgr = port.mean, port.std, bgr or port.bgr
     name, shape = values.name_of(value), values.shape_of(value)
     count = max(len(mean), len(std), 1)
     if like is not None and len(like.shape) != len(shape):
         raise OptionError(f"The shape sets give the input '{name}' different numbers of axes.")
-    axis = like.channel_axis if like else _channel_axis(value, count)
+    axis = like.channel_axis if like else port.channel_axis
+    if like is None and (axis is None or axis >= len(shape)):
+        axis = _channel_axis(value, count)
     channels = 1 if axis is None else shape[axis]
     for kind, numbers in (("mean", mean), ("std", std)):
         if len(numbers) not in (0, 1, channels):
@@ -77,7 +98,8 @@ def _spec(
         )
     bgr = bgr and channels in (3, 4)
     pixels = pixels or (not normalizes and channels == 3 and _is_scaled_for_pixels(value))
-    return InputSpec(name, shape, axis, tuple(mean), tuple(std), bgr, dtype, pixels=pixels)
+    spec = InputSpec(name, shape, axis, tuple(mean), tuple(std), bgr, dtype, pixels=pixels)
+    return replace(spec, **port.spec)
 
 
 def _is_scaled_for_pixels(value: ir.Value) -> bool:

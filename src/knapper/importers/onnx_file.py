@@ -1,6 +1,6 @@
 """Reads an ONNX file and its external data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx
@@ -13,11 +13,12 @@ from knapper.files import read_file
 from knapper.graph import values
 
 _OLDEST_OPSET = 7
-_OTHER_FORMATS = {
-    b"\x89KNAP": "is already a .knap file. Run it with `knapper run`",
-    b"RKNN": "is a compiled .rknn file, which can't be converted. Give the model it was made from",
-    b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint. Export the model to ONNX",
-}
+
+
+def onnx_exporter(path: Path) -> Callable[[object], ir.Model]:
+    """The first call gives the model as it was read. Later ones read it again."""
+    ready = [read_onnx(path)]
+    return lambda _: ready.pop() if ready else read_onnx(path)
 
 
 def read_onnx(path: Path) -> ir.Model:
@@ -42,9 +43,6 @@ def read_onnx(path: Path) -> ir.Model:
 
 def _parse(path: Path) -> onnx.ModelProto:
     data = read_file(path, "model", ModelError)
-    for magic, explanation in _OTHER_FORMATS.items():
-        if data.startswith(magic):
-            raise ModelError(f"{path} {explanation}.")
     proto = onnx.ModelProto()
     try:
         proto.ParseFromString(data)

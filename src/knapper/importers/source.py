@@ -1,6 +1,7 @@
 """What an importer hands to the later stages."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx_ir as ir
 
@@ -14,3 +15,5 @@ class SourceModel:
     # The same model at further sets of input shapes, none larger than this one's.
     variants: list["SourceModel"] = field(default_factory=list)
     dropped_outputs: list[str] = field(default_factory=list)  # those that became constant
+    metadata: dict[str, Any] = field(default_factory=dict)  # such as a detector's anchors
+    notices: list[str] = field(default_factory=list)

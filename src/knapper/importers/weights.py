@@ -1,7 +1,5 @@
 """Refuses weights that training has ruined."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx_ir as ir
 
@@ -27,7 +25,7 @@ _NEED_FINITE = frozenset(
 )
 
 
-def check_weights(model: ir.Model, path: Path) -> None:
+def check_weights(model: ir.Model, origin: str) -> None:
     for name, value in model.graph.initializers.items():
         data = values.constant(value)
         if data is None or data.dtype.kind != "f" or np.isfinite(data).all():
@@ -36,7 +34,7 @@ def check_weights(model: ir.Model, path: Path) -> None:
         for user in value.consumers():
             if user.op_type in _NEED_FINITE:
                 raise ModelError(
-                    f"{path}: the weights '{name}' of the layer "
+                    f"{origin}: the weights '{name}' of the layer "
                     f"'{user.name or user.outputs[0].name}' hold "
                     f"{'NaN' if has_nan else 'infinite'} values. Export the model from a sound "
                     "checkpoint."

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from knapper.inputs import InputSpec
 from knapper.layers.base import Layer, Tensor
@@ -46,6 +47,7 @@ class Program:
     layers: list[Layer]
     arena_size: int = 0
     compiled: list[CompiledSegment] = field(default_factory=list)
+    metadata: dict[str, Any] = field(default_factory=dict)  # from the source, as JSON
     cuts: tuple[int, ...] = ()  # the layers before which a more urgent model may take its turn
     variants: list["Program"] = field(default_factory=list)  # for further sets of input shapes
     quantized_type: str | None = None  # of options.QUANTIZED_TYPES, if anything is quantized

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ def encode(program: Program, *, compress_weights: bool = False, precompile: bool
 def _records(program: Program, compress: bool) -> list[Record]:
     index = {tensor: position for position, tensor in enumerate(program.tensors())}
     model = {"target": program.target, "arithmetic": ARITHMETIC, "arena_size": program.arena_size}
+    if program.metadata:
+        model["metadata"] = json.dumps(program.metadata, ensure_ascii=False)
     if program.quantized_type:
         model["quantized_type"] = program.quantized_type
     return [
@@ -147,6 +150,7 @@ def _program(model: Record, *records: Record) -> Program:
     kind = _CompressedProgram if compressed else Program
     program = kind(model.fields["target"], [], [], [], model.fields["arena_size"].item())
     program.cuts = ints(model.fields.get("cuts", ()))
+    program.metadata = json.loads(model.fields.get("metadata", "{}"))
     program.quantized_type = model.fields.get("quantized_type")
     tensors: list[Tensor] = []
     for record in records:
