@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ import numpy as np
 
 from knapper.errors import ModelError, OptionError
 from knapper.files import PathLike, check_output, read_file
-from knapper.options import DatasetSource, ImportOptions, InputRequest
+from knapper.options import DatasetSource, ImportOptions, InputRequest, TorchModule
 from knapper.runtime.model import Model
 from knapper.runtime.precompiled import PrecompiledFile
 
@@ -38,7 +40,7 @@ def load(
 
 
 def convert(
-    source: PathLike,
+    source: PathLike | Sequence[PathLike] | TorchModule,
     target: str | None = None,
     *,
     dataset: DatasetSource | None = None,
@@ -68,8 +70,9 @@ def convert(
     settings: PathLike | None = None,
     save_settings: PathLike | None = None,
 ) -> Model:
-    """Converts a model file for a chip: to int8 with a dataset, to float16 without.
+    """Converts a model for a chip: to int8 with a dataset, to float16 without.
 
+    source: a file, a folder, a graph and its weights in either order, or a torch.nn.Module.
     target: the chip; by default "rk3588".
     dataset: a folder, a list file, or a sequence of samples. A sample is a path or an array, or a
         tuple with one of those per input.
@@ -105,7 +108,9 @@ def convert(
 
     if not isinstance(constants, Mapping | None):
         raise OptionError(f"constants is {constants!r}. Give a dict of values by input name.")
+    source, partner = _source_and_partner(source)
     importing = ImportOptions(
+        partner=partner,
         inputs=input_requests(inputs),
         outputs=[outputs] if isinstance(outputs, str) else list(outputs or ()),
         means=per_input("mean", mean),
@@ -136,12 +141,26 @@ def convert(
     }
     importing, building = settings_file.combine(settings, importing, given)
     if save_settings is not None:
-        check_output(settings_file.as_path("save_settings", save_settings), Path(source))
-    conversion = pipeline.convert(Path(source), importing, building)
+        file = source if isinstance(source, Path) else None
+        check_output(settings_file.as_path("save_settings", save_settings), file, partner)
+    conversion = pipeline.convert(source, importing, building)
     if save_settings is not None:
         settings_file.save(Path(save_settings), importing, building, conversion)
     conversion.log_notices()
     return conversion.model
+
+
+def _source_and_partner(source: Any) -> tuple[Path | TorchModule, Path | None]:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(source, torch.nn.Module):
+        return source, None
+    files = source if isinstance(source, list | tuple) else [source]
+    if len(files) not in (1, 2) or not all(isinstance(each, str | os.PathLike) for each in files):
+        raise OptionError(
+            f"The source is a {type(source).__name__}. Give a path, a pair of paths, or a "
+            "torch.nn.Module."
+        )
+    return Path(files[0]), Path(files[1]) if files[1:] else None
 
 
 def input_requests(inputs: Any) -> list[InputRequest]:

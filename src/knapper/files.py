@@ -63,6 +63,14 @@ def _legacy_encodings(data: bytes) -> list[str]:
     return ["cp1252", "gb18030"] if western else ["gb18030", "cp1252"]
 
 
+def model_name(source: Path) -> str:
+    """A name for what is made from a source model. Paddle's files leave it to their folder."""
+    source = source.resolve() if source.is_dir() else source
+    if source.stem.startswith("__") or source.stem == "saved_model":
+        source = source.resolve().parent
+    return (source.name if source.is_dir() else source.stem.removesuffix("-symbol")) or "model"
+
+
 def check_writable(path: Path) -> None:
     """Fails before the work, not after it."""
     if path.is_dir():
@@ -71,9 +79,9 @@ def check_writable(path: Path) -> None:
         raise OutputError(f"Can't write {path}: the folder {path.parent} does not exist.")
 
 
-def check_output(path: Path, source: Path) -> None:
+def check_output(path: Path, *sources: Path | None) -> None:
     check_writable(path)
-    if path.resolve() == source.resolve():
+    if any(source and path.resolve() == source.resolve() for source in sources):
         raise OutputError(f"The output {path} is the source model. Name another file.")
 
 

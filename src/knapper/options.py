@@ -49,7 +49,7 @@ class ImportOptions:
     drop_constant_outputs: bool = False  # those that `constants` decide, as the vendor does
     partner: Path | None = None  # the second file of a pair
     framework: str | None = None  # any other is refused
-    channels_first: bool = False  # an NHWC model's pictures come as NCHW
+    channels_first: bool = False  # 4-D inputs are NCHW, whatever the framework's habit
     batchless_shapes: bool = False  # a shape may leave out the batch
 
 

@@ -31,9 +31,10 @@ def analyze(
     files: Annotated[
         list[Path] | None,
         typer.Argument(
-            metavar="[M.knap] [SAMPLES]...",
-            help="Pictures or .npy files, one per input for each sample; or a folder or list "
-            "file. By default a few of the dataset. A .knap is checked to be this very build.",
+            metavar="[FILE2] [M.knap] [SAMPLES]...",
+            help="The model's other file, if it has one. Pictures or .npy files, one "
+            "per input for each sample; or a folder or list file. "
+            "By default a few of the dataset. A .knap is checked to be this very build.",
         ),
     ] = None,
     target: quantization.Chip = None,
@@ -81,9 +82,11 @@ def analyze(
             f"options that it was converted with: {_command(source, _read(source))}"
         )
     files = list(files or ())
+    partner = files.pop(0) if files and _is_model_file(files[0]) else None
     built = files.pop(0) if files and _is_knap(files[0]) else None
     saved = _read(built) if built else None
     importing = model_options.import_options(
+        partner=partner,
         mean=mean,
         std=std,
         bgr=bgr,
@@ -179,6 +182,13 @@ def _samples(
     return given, [given.name_of(index) for index in range(len(given))]
 
 
+def _is_model_file(path: Path) -> bool:
+    from knapper.data.dataset import SAMPLE_SUFFIXES
+    from knapper.importers.formats import is_model_file
+
+    return not (_is_knap(path) or path.suffix.lower() in SAMPLE_SUFFIXES) and is_model_file(path)
+
+
 def _is_knap(path: Path) -> bool:
     return path.suffix.lower() == ".knap"
 
@@ -200,7 +210,7 @@ def _contents(program: Program) -> bytes:
 
 def _command(built: Path, program: Program, source: Path | None = None) -> str:
     """With the options that the file records."""
-    words = ["knapper", "analyze", str(source or "MODEL.onnx"), str(built)]
+    words = ["knapper", "analyze", str(source or "MODEL"), str(built)]
     specs = [port.spec for port in program.inputs]
     if any(tensor.is_quantized for tensor in program.tensors()):
         words += ["--dataset", "DATASET"]

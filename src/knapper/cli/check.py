@@ -19,6 +19,7 @@ _NAMES_SHOWN = 6
 
 def check(
     source: model_options.Source,
+    partner: model_options.Partner = None,
     target: model_options.Chip = "rk3588",
     inputs: model_options.Inputs = None,
     outputs: model_options.Outputs = None,
@@ -40,7 +41,9 @@ def check(
         disabled_rules=disabled_rules or (),
         op_target=parse_op_targets(op_targets),
     )
-    importing = model_options.import_options(inputs=inputs, outputs=outputs, constants=constants)
+    importing = model_options.import_options(
+        partner=partner, inputs=inputs, outputs=outputs, constants=constants
+    )
     model_options.load_custom_ops(custom_ops)
     report = checker.check(import_model(source, importing), options)
     if as_json:

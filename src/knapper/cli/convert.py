@@ -18,7 +18,7 @@ from knapper.cli.export import (
 )
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, progress_bars
 from knapper.errors import OptionError
-from knapper.files import check_output
+from knapper.files import check_output, model_name
 from knapper.options import WEIGHT_ONLY_TYPES
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 def convert(
     source: model_options.Source,
+    partner: model_options.Partner = None,
     target: quantization.Chip = None,
     output: Annotated[
         Path | None,
@@ -80,6 +81,7 @@ def convert(
 ) -> None:
     """Convert a model for a chip, and compare it with the original."""
     importing = model_options.import_options(
+        partner=partner,
         mean=mean,
         std=std,
         bgr=bgr,
@@ -110,12 +112,12 @@ def convert(
         op_target=parse_op_targets(op_targets),
         split_outputs=split_outputs,
     )
-    output = output or Path(f"{source.stem}.knap")
-    check_output(output, source)
+    output = output or Path(f"{model_name(source)}.knap")
+    check_output(output, source, partner)
     if settings and settings.resolve() == output.resolve():
         raise OptionError(f"The output {output} is the settings file. Name another file.")
     if save_settings:
-        check_output(save_settings, source)
+        check_output(save_settings, source, partner)
         if save_settings.resolve() in (output.resolve(), dataset and dataset.resolve()):
             raise OptionError(
                 f"--save-settings would overwrite {save_settings}. Name another file."

@@ -14,6 +14,7 @@ def describe(program: Program, file_size: int) -> dict[str, Any]:
     return {
         "target": program.target,
         "quantized_type": program.quantized_type,
+        "metadata": program.metadata,
         "size": file_size,
         "arena_size": program.arena_size,
         "macs": sum(macs.values()),
@@ -74,6 +75,7 @@ def print_overview(facts: dict[str, Any]) -> None:
     on_npu = sum(layer["macs"] for layer in layers if layer["device"] == "npu")
     share = f", {on_npu / facts['macs']:.1%} on the NPU" if facts["macs"] else ""
     rows = [
+        *(("Source", name) for name in filter(None, [facts["metadata"].get("framework")])),
         ("Chip", ", ".join(filter(None, (facts["target"], facts["quantized_type"])))),
         (
             "Size",

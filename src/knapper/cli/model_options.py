@@ -20,7 +20,20 @@ def _repeatable(flag: str, metavar: str, text: str, panel: str) -> typer.models.
     return option
 
 
-Source = Annotated[Path, typer.Argument(help="An ONNX model.")]
+Source = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE",
+        help="An ONNX, PyTorch, TensorFlow, TFLite, Caffe, Darknet, MXNet or Paddle model, or its "
+        "folder.",
+    ),
+]
+Partner = Annotated[
+    Path | None,
+    typer.Argument(
+        metavar="[FILE2]", help="The other file, if graph and weights are apart. In either order."
+    ),
+]
 Chip = Annotated[str, typer.Option("--target", "-t", metavar="CHIP", help="The chip to build for.")]
 Means = Annotated[
     list[str] | None,
@@ -123,6 +136,7 @@ def load_custom_ops(files: Sequence[Path] | None) -> None:
 
 def import_options(
     *,
+    partner: Path | None = None,
     mean: Sequence[str] | None = None,
     std: Sequence[str] | None = None,
     bgr: bool = False,
@@ -133,6 +147,7 @@ def import_options(
     constants: Sequence[str] | None = None,
 ) -> ImportOptions:
     return ImportOptions(
+        partner=partner,
         inputs=[parse_input(text) for text in inputs or ()],
         outputs=outputs or (),
         means=[parse_numbers("--mean", text) for text in mean or ()],

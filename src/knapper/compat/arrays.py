@@ -9,6 +9,7 @@ import numpy as np
 from knapper.compat.log import Log
 from knapper.errors import DataError, OptionError, shape_text
 from knapper.inputs import InputSpec
+from knapper.runtime.model import Model
 
 
 def array_list(inputs: Any) -> list[np.ndarray]:
@@ -21,14 +22,28 @@ def array_list(inputs: Any) -> list[np.ndarray]:
     return [np.asarray(each) for each in inputs]
 
 
+def is_channels_last(model: Model) -> bool:
+    """Whether it comes from a framework whose pictures the vendor knows to be NHWC."""
+    if all(spec.channel_axis != 3 for spec in model._engine.specs):
+        return False
+    from knapper.modelfile import read_program
+
+    framework = read_program(model._data, "the model").metadata.get("framework")
+    return framework in ("TensorFlow", "TFLite")
+
+
 def in_model_layout(
     inputs: Any,
     data_format: Any,
     pass_through: Any,
     spec_sets: Sequence[Sequence[InputSpec]],
     log: Log,
+    channels_last: bool = False,
 ) -> tuple[list[np.ndarray], list[bool]]:
-    """One array per input, and for each whether it is already normalized."""
+    """One array per input, and for each whether it is already normalized.
+
+    With `channels_last`, as for TensorFlow, an NCHW array is never in an NHWC input's own layout.
+    """
     inputs, specs = array_list(inputs), spec_sets[0]
     if len(inputs) < len(specs):
         raise DataError(f"The model has {len(specs)} inputs, but got {len(inputs)}.")
@@ -45,6 +60,12 @@ def in_model_layout(
         bool(flag) for flag in _per_input("inputs_pass_through", pass_through, len(specs))
     ]
     nhwc = [f == "nhwc" and not untouched for f, untouched in zip(formats, normalized, strict=True)]
+    for index, spec in enumerate(specs):
+        array, is_nhwc = inputs[index], len(spec.shape) == 4 and spec.channel_axis == 3
+        if channels_last and is_nhwc and not nhwc[index] and array.ndim >= 3:
+            turned = np.moveaxis(array, -3, -1)
+            if any(turned.shape[-3:] == each[index].shape[1:] for each in spec_sets):
+                inputs[index] = turned
     return _fitted(inputs[: len(specs)], nhwc, spec_sets, log), normalized
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knapper.compat.arrays import array_list, in_model_layout
+from knapper.compat.arrays import array_list, in_model_layout, is_channels_last
 from knapper.compat.log import Log
 from knapper.compat.model_files import ForeignModel
 from knapper.errors import DeviceError, ModelError, shape_text
@@ -42,6 +42,7 @@ class AttachedModel:
             data = model.data
         else:
             program = _compiled(model, vendor_config, log)
+            self._channels_last = is_channels_last(model)
             (segment,) = program.compiled
             data, self._axes = segment.data, segment.input_axes
             # The .rknn leaves out an input that no layer reads.
@@ -62,7 +63,9 @@ class AttachedModel:
             results = self.board.inference(array_list(inputs), data_format, pass_through)
         else:
             specs = model._engine.specs
-            arrays, _ = in_model_layout(inputs, data_format, None, [specs], self._log)
+            arrays, _ = in_model_layout(
+                inputs, data_format, None, [specs], self._log, self._channels_last
+            )
             results = self.board.run(
                 [arrays[i] for i in self._used], [specs[i] for i in self._used], self._axes
             )

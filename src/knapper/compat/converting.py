@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from knapper import api, custom_ops
+from knapper import custom_ops
+from knapper.compat.loading import Loading
 from knapper.compat.log import on_failure
 from knapper.compat.quantization import DEFAULT_ALGORITHM, DEFAULT_PROPOSAL_SIZE, Thresholds
 from knapper.compat.settings import (
@@ -16,17 +16,16 @@ from knapper.compat.settings import (
     as_path,
     read_settings,
 )
-from knapper.compat.state import State
 from knapper.errors import DataError, OptionError
 from knapper.files import PathLike
-from knapper.options import BuildOptions, ImportOptions, InputRequest
+from knapper.options import BuildOptions
 
 if TYPE_CHECKING:
     from knapper.importers import SourceModel
     from knapper.pipeline import Conversion
 
 
-class Converting(State):
+class Converting(Loading):
     @on_failure(-1)
     def config(
         self,
@@ -73,65 +72,13 @@ class Converting(State):
     def reg_custom_op(self, custom_op: Any) -> int:
         name = custom_ops.op_type_of(custom_op)
         if self._source is not None:
-            raise OptionError("Call reg_custom_op before load_onnx.")
+            raise OptionError("Call reg_custom_op before loading a model.")
         if custom_ops.is_standard(name):
             self._log.warning(f"reg_custom_op: {name} is a standard operator, and stays as it is.")
         elif custom_ops.is_registered(name):
             self._log.warning(f"reg_custom_op: {name} is already registered, and stays as it is.")
         else:
             custom_ops.register_op(custom_op)
-        return 0
-
-    @on_failure(-1)
-    def load_onnx(
-        self,
-        model: PathLike,
-        inputs: list[str] | None = None,
-        input_size_list: list[list[int]] | None = None,
-        input_initial_val: list[np.ndarray | None] | None = None,
-        outputs: list[str] | None = None,
-    ) -> int:
-        from knapper.importers import import_model
-
-        settings = self._configured()
-        self._unload()
-        for name, tensors in (("inputs", inputs), ("outputs", outputs)):
-            if not isinstance(tensors, list | tuple | None):
-                raise OptionError(f"{name} is {tensors!r}. Give a list of tensor names.")
-        if inputs and len(inputs) != len(input_size_list or inputs):
-            raise OptionError("inputs and input_size_list must have the same length.")
-        shapes = dict(zip_longest(inputs, input_size_list or ())) if inputs else input_size_list
-        requests = api.input_requests(shapes)
-        constants = _constants(inputs, input_initial_val)
-        shape_sets = settings.shape_sets
-        if shape_sets:  # they replace input_size_list, but have no entries for constants
-            fixed = [each for each in requests if each.name in constants]
-            free = [InputRequest(name) for name in inputs or () if name not in constants]
-            requests = free + fixed
-        options = ImportOptions(
-            requests,
-            outputs or (),
-            settings.means,
-            settings.stds,
-            settings.bgr,
-            drop_surplus=True,
-            keep_fixed_shapes=not inputs,
-            shape_sets=shape_sets,
-            constants=constants,
-            drop_constant_outputs=True,
-        )
-        self._source = import_model(as_path(model), options)
-        self._stem = as_path(model).stem
-        for name in self._source.dropped_outputs:
-            self._log.warning(f"load_onnx: the output '{name}' is now constant, and is dropped.")
-        pairs = zip(requests, self._source.inputs, strict=False)
-        if not inputs and any(
-            request.shape not in (spec.shape, (1, *spec.shape)) for request, spec in pairs
-        ):
-            self._log.warning(
-                "load_onnx: the model keeps its own input shapes. For input_size_list to replace "
-                "them, pass inputs too."
-            )
         return 0
 
     @on_failure(-1)
@@ -271,11 +218,3 @@ class Converting(State):
         for notice in conversion.notices:
             self._log.warning(f"{method}: {notice}")
         self._source, self._conversion, self._model = None, conversion, conversion.model
-
-
-def _constants(names: list[str] | None, arrays: Any) -> dict[str, Any]:
-    if arrays is None or (isinstance(arrays, list | tuple) and all(a is None for a in arrays)):
-        return {}
-    if not isinstance(arrays, list | tuple) or not names or len(names) != len(arrays):
-        raise OptionError("input_initial_val must list an array or None for each name in inputs.")
-    return {name: array for name, array in zip(names, arrays, strict=True) if array is not None}

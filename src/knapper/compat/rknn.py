@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from knapper.compat.arrays import in_model_layout
+from knapper.compat.arrays import in_model_layout, is_channels_last
 from knapper.compat.attached import AttachedModel
 from knapper.compat.converting import Converting
 from knapper.compat.estimates import Estimates
@@ -23,9 +23,6 @@ from knapper.files import PathLike
 from knapper.targets import find_target
 from knapper.vendor import adb
 from knapper.vendor.board import Board
-
-if TYPE_CHECKING:
-    pass
 
 
 class RKNN(Converting):
@@ -109,7 +106,7 @@ class RKNN(Converting):
         simulated = self._simulable()
         self._estimates = Estimates(simulated, chip, bool(perf_debug), core_mask, self._log)
         simulated._input_check.report = lambda text: self._log.warning(f"inference: {text}")
-        self._runtime = simulated
+        self._runtime, self._channels_last = simulated, is_channels_last(simulated)
         for name in sorted(options.keys() - {"perf_debug", "eval_mem", "core_mask"}):
             self._log.warning(f"init_runtime: {name} has no effect in the simulator.")
         return 0
@@ -136,6 +133,7 @@ class RKNN(Converting):
                 inputs_pass_through,
                 engine.spec_sets,
                 self._log,
+                self._channels_last,
             )
         )
 

@@ -30,6 +30,7 @@ class State:
         self._conversion: Conversion | None = None
         self._model: Model | ForeignModel | None = None
         self._runtime: Model | AttachedModel | None = None
+        self._channels_last = False  # of the running model
         self._estimates: Estimates | None = None  # while the simulator runs
 
     def _stop(self) -> None:

@@ -104,6 +104,8 @@ def read_entry(entry: Entry, spec: InputSpec, crop: bool = False) -> np.ndarray:
     fitted = array.reshape((1,) * (len(spec.shape) - array.ndim) + array.shape)
     if spec.picture_shape and len(spec.shape) == 3 and fitted.shape[:-3] == (1,):
         fitted = fitted[0]
+    if spec.sample_layout and fitted.ndim == len(spec.shape) == 4:
+        fitted = _in_own_layout(fitted, spec)
     if (
         (crop or fitted.shape in spec.sample_shapes)
         and fitted.size
@@ -126,6 +128,14 @@ def read_entry(entry: Entry, spec: InputSpec, crop: bool = False) -> np.ndarray:
             f"{origin} holds values that the {spec.dtype} input '{spec.name}' can't represent."
         )
     return exact
+
+
+def _in_own_layout(array: np.ndarray, spec: InputSpec) -> np.ndarray:
+    """The layout that fits. If both do, `spec.sample_layout` is the array's."""
+    own, order = ("nhwc", (0, 2, 3, 1)) if spec.channel_axis == 3 else ("nchw", (0, 3, 1, 2))
+    readings = [array, array.transpose(order)][:: 1 if spec.sample_layout == own else -1]
+    fitting = (each for each in readings if each.shape in (spec.shape, *spec.sample_shapes))
+    return next(fitting, array)
 
 
 def _centre(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

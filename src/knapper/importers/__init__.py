@@ -67,6 +67,8 @@ def _bounded(
     dropping = options.constants and options.drop_constant_outputs
     dropped = drop_constant_outputs(model) if dropping else []
     specs = input_specs(model, options, like.inputs if like else (), ports)
+    if opened.framework != "ONNX":
+        metadata = {"framework": opened.framework} | metadata
     return SourceModel(model, specs, dropped_outputs=dropped, metadata=metadata, notices=notices)
 
 

@@ -87,6 +87,10 @@ def open_model(path: Path, partner: Path | None, expected: str | None = None) ->
     return Opened(framework, module.read(*pair))
 
 
+def is_model_file(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0 and bool(_recognised(path, _head(path)))
+
+
 def _formats() -> Iterator[Format]:
     for name in _MODULES:
         yield cast(Format, importlib.import_module(f"knapper.importers.{name}"))

@@ -64,6 +64,7 @@ def write_bundle(bundle: Bundle, model_path: Path, data_path: Path) -> None:
                     "graph": add(graph, graph),
                     "weights": {name: add(array, array) for name, array in weights.items()},
                     "inputs": [asdict(spec) for spec in source.inputs],
+                    "metadata": source.metadata,
                 }
                 for source, graph, (_, weights) in zip(sources, graphs, skeletons, strict=True)
             ],
@@ -112,7 +113,7 @@ def _source(archive: zipfile.ZipFile, facts: Mapping[str, Any]) -> SourceModel:
             weights[name] = np.lib.format.read_array(file, allow_pickle=False)
     model = from_skeleton(onnx.load_from_string(archive.read(facts["graph"])), weights)
     specs = [InputSpec(**{k: _frozen(v) for k, v in spec.items()}) for spec in facts["inputs"]]
-    return SourceModel(model, specs)
+    return SourceModel(model, specs, metadata=facts["metadata"])
 
 
 def _frozen(value: Any) -> Any:

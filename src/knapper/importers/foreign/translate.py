@@ -165,10 +165,7 @@ def _cut_shape(
 def _input(
     emitter: Emitter, name: str, port: Port, shape: tuple[int, ...] | None, options: ImportOptions
 ) -> tuple[ir.Value, Port]:
-    turned = options.channels_first and len(shape or port.shape or ()) == 4
-    declared = None if port.shape is None else list(port.shape)
-    if declared and turned:
-        declared = [declared[axis] for axis in (0, 3, 1, 2)] if len(declared) == 4 else declared
+    declared = port.shape
     if shape is not None and declared is not None:
         if options.batchless_shapes and len(shape) == len(declared) - 1:
             shape = (1, *shape)
@@ -194,10 +191,9 @@ def _input(
     dtype = ir.DataType.from_numpy(np.dtype(port.dtype))
     value = ir.Value(name=name, shape=ir.Shape(fixed), type=ir.TensorType(dtype))
     emitter.graph.inputs.append(value)
-    emitter.layer = name
-    return (
-        (emitter.channels_last(value), replace(port, channel_axis=1)) if turned else (value, port)
-    )
+    if options.channels_first and len(fixed) == 4:
+        port = replace(port, channel_axis=1)
+    return value, port
 
 
 def _fixed(
@@ -269,6 +265,5 @@ def _convert(
                 f"{network.path}: {failure}. Name others with --output-tensor."
             ) from None
         emitter.layer = name
-        turned = value.name != name and any(each.name == name for each in emitter.graph.inputs)
-        emitter.graph.outputs.append(value if value.name == name or turned else give(value, name))
+        emitter.graph.outputs.append(value if value.name == name else give(value, name))
     emitter.editor.remove_dead(list(emitter.graph))

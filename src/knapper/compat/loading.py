@@ -1,0 +1,167 @@
+"""The methods of RKNN that read a source model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from knapper import api
+from knapper.compat.log import on_failure
+from knapper.compat.settings import as_path
+from knapper.compat.state import State
+from knapper.errors import OptionError
+from knapper.files import PathLike
+from knapper.options import ImportOptions, InputRequest
+
+Sizes = list[list[int]]
+
+
+class Loading(State):
+    @on_failure(-1)
+    def load_onnx(
+        self,
+        model: PathLike,
+        inputs: list[str] | None = None,
+        input_size_list: Sizes | None = None,
+        input_initial_val: list[np.ndarray | None] | None = None,
+        outputs: list[str] | None = None,
+    ) -> int:
+        constants = _constants(inputs, input_initial_val)
+        self._load("load_onnx", "ONNX", model, None, inputs, input_size_list, outputs, constants)
+        assert self._source is not None
+        pairs = zip(api.input_requests(input_size_list), self._source.inputs, strict=False)
+        if not (inputs or self._configured().shape_sets) and any(
+            request.shape not in (spec.shape, (1, *spec.shape)) for request, spec in pairs
+        ):
+            self._log.warning(
+                "load_onnx: the model keeps its own input shapes. For input_size_list to replace "
+                "them, pass inputs too."
+            )
+        return 0
+
+    @on_failure(-1)
+    def load_pytorch(
+        self,
+        model: PathLike,
+        input_size_list: Sizes | None = None,
+        inputs: list[str] | None = None,
+        outputs: list[str] | None = None,
+    ) -> int:
+        return self._load("load_pytorch", "PyTorch", model, None, inputs, input_size_list, outputs)
+
+    @on_failure(-1)
+    def load_tensorflow(
+        self,
+        tf_pb: PathLike,
+        inputs: list[str] | None = None,
+        input_size_list: Sizes | None = None,
+        outputs: list[str] | None = None,
+        input_is_nchw: bool = False,
+    ) -> int:
+        boundary = inputs, input_size_list, outputs
+        return self._load(
+            "load_tensorflow", "TensorFlow", tf_pb, None, *boundary, nchw=input_is_nchw
+        )
+
+    @on_failure(-1)
+    def load_keras(self, model: PathLike) -> int:
+        return self._load("load_keras", "TensorFlow", model)
+
+    @on_failure(-1)
+    def load_tflite(self, model: PathLike, input_is_nchw: bool = False) -> int:
+        return self._load("load_tflite", "TFLite", model, nchw=input_is_nchw)
+
+    @on_failure(-1)
+    def load_caffe(
+        self, model: PathLike, blobs: PathLike | None = None, input_name: list[str] | None = None
+    ) -> int:
+        names = [input_name] if isinstance(input_name, str) else input_name
+        return self._load("load_caffe", "Caffe", model, blobs, names)
+
+    @on_failure(-1)
+    def load_darknet(self, model: PathLike, weight: PathLike) -> int:
+        return self._load("load_darknet", "Darknet", model, weight)
+
+    @on_failure(-1)
+    def load_mxnet(
+        self, symbol: PathLike, params: PathLike, input_size_list: Sizes | None = None
+    ) -> int:
+        return self._load("load_mxnet", "MXNet", symbol, params, None, input_size_list)
+
+    @on_failure(-1)
+    def load_paddle(
+        self,
+        model: PathLike,
+        params: PathLike | None = None,
+        inputs: list[str] | None = None,
+        input_size_list: Sizes | None = None,
+        outputs: list[str] | None = None,
+    ) -> int:
+        return self._load("load_paddle", "Paddle", model, params, inputs, input_size_list, outputs)
+
+    def _load(
+        self,
+        method: str,
+        framework: str,
+        path: PathLike,
+        partner: PathLike | None = None,
+        inputs: list[str] | None = None,
+        sizes: Sizes | None = None,
+        outputs: list[str] | None = None,
+        constants: Mapping[str, Any] | None = None,
+        nchw: bool = False,
+    ) -> int:
+        from knapper.importers import import_model
+
+        settings, constants = self._configured(), constants or {}
+        self._unload()
+        for name, tensors in (("inputs", inputs), ("outputs", outputs)):
+            if not isinstance(tensors, list | tuple | None):
+                raise OptionError(f"{name} is {tensors!r}. Give a list of tensor names.")
+        if inputs and len(inputs) != len(sizes or inputs):
+            raise OptionError("inputs and input_size_list must have the same length.")
+        requests = api.input_requests(dict(zip_longest(inputs, sizes or ())) if inputs else sizes)
+        if settings.shape_sets:  # they replace input_size_list, but have no entries for constants
+            fixed = [each for each in requests if each.name in constants]
+            requests = [InputRequest(name) for name in inputs or () if name not in constants]
+            requests += fixed
+        options = ImportOptions(
+            requests,
+            outputs or (),
+            settings.means,
+            settings.stds,
+            settings.bgr,
+            drop_surplus=True,
+            keep_fixed_shapes=framework == "ONNX" and not inputs,
+            shape_sets=settings.shape_sets,
+            constants=constants,
+            drop_constant_outputs=True,
+            partner=None if partner is None else as_path(partner),
+            framework=framework,
+            channels_first=bool(nchw),
+            batchless_shapes=True,
+        )
+        source = import_model(as_path(path), options)
+        for each in (source, *source.variants):
+            each.inputs = [
+                replace(spec, sample_layout="nchw")
+                if framework != "ONNX" or spec.channel_axis != 3
+                else spec
+                for spec in each.inputs
+            ]
+        self._source, self._stem = source, as_path(path).stem
+        for name in source.dropped_outputs:
+            self._log.warning(f"{method}: the output '{name}' is now constant, and is dropped.")
+        return 0
+
+
+def _constants(names: list[str] | None, arrays: Any) -> dict[str, Any]:
+    if arrays is None or (isinstance(arrays, list | tuple) and all(a is None for a in arrays)):
+        return {}
+    if not isinstance(arrays, list | tuple) or not names or len(names) != len(arrays):
+        raise OptionError("input_initial_val must list an array or None for each name in inputs.")
+    return {name: array for name, array in zip(names, arrays, strict=True) if array is not None}
