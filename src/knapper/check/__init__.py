@@ -20,7 +20,7 @@ from knapper.partition import BY_REQUEST, TOO_LIGHT, partition
 from knapper.partition.requests import requested_layers
 from knapper.plan.placement import refusals
 from knapper.rewrite import rewrite
-from knapper.rewrite.engine import RULES, Firing, Rule
+from knapper.rewrite.engine import RULES, AnyRule, Firing
 from knapper.targets import Target, find_target
 
 _MASKING = "it prepares an attention mask whose values are beyond float16"
@@ -60,7 +60,7 @@ class Report:
         return all(finding.outcome != "unsupported" for finding in self.findings)
 
 
-def summary_of(rule: Rule) -> str:
+def summary_of(rule: AnyRule) -> str:
     return " ".join((rule.__doc__ or "").strip().split("\n\n")[0].split())
 
 
@@ -87,7 +87,7 @@ def check(source: SourceModel, options: BuildOptions) -> Report:
         editor = Editor(rewritten.model)
         masking = distinct_names(editor, set(clamp_masks(editor, target).host_nodes))
         pairs_as_clips(editor)
-    parts = partition(rewritten.model, to_cpu | masking, to_npu, rewritten.lowerable)
+    parts = partition(rewritten.model, to_cpu | masking, to_npu, rewritten.lowerable, source.inputs)
     parts.reasons |= {node: _MASKING for node in parts.reasons if node.name in masking}
     report = Report(
         target.name,

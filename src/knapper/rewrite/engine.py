@@ -71,6 +71,10 @@ class Maker:
 Rule = Callable[[ir.Node, Maker], ir.Value | Sequence[ir.Value] | None]
 RULES: defaultdict[str, list[Rule]] = defaultdict(list)
 _LATE: set[Rule] = set()
+# One that sees the whole graph runs once, before the others, and returns whether it changed it.
+GraphRule = Callable[[Editor], bool]
+GRAPH_RULES: list[GraphRule] = []
+AnyRule = Rule | GraphRule
 
 _FIRINGS_PER_NODE = 20
 
@@ -91,20 +95,26 @@ def rule(*op_types: str, late: bool = False) -> Callable[[Rule], Rule]:
     return register
 
 
+def graph_rule(function: GraphRule) -> GraphRule:
+    GRAPH_RULES.append(function)
+    return function
+
+
 @dataclass(frozen=True)
 class Firing:
-    rule: Rule
+    rule: AnyRule
     layer: str
     op_type: str
     reasons: list[Refusal]
 
 
-def apply_rules(editor: Editor, target: Target, enabled: Container[Rule]) -> list[Firing]:
+def apply_rules(editor: Editor, target: Target, enabled: Container[AnyRule]) -> list[Firing]:
+    whole = [Firing(each, "", "", []) for each in GRAPH_RULES if each in enabled and each(editor)]
     early = {each for rules in RULES.values() for each in rules if each in enabled} - _LATE
-    return _apply(editor, target, early) + _apply(editor, target, enabled)
+    return whole + _apply(editor, target, early) + _apply(editor, target, enabled)
 
 
-def _apply(editor: Editor, target: Target, enabled: Container[Rule]) -> list[Firing]:
+def _apply(editor: Editor, target: Target, enabled: Container[AnyRule]) -> list[Firing]:
     firings: list[Firing] = []
     pending = deque(editor.graph)
     budget = _FIRINGS_PER_NODE * (len(pending) + 10_000)

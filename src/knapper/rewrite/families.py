@@ -7,12 +7,13 @@ and recognises idioms, and 3 also restructures for speed. Rules are tried in thi
 import importlib
 
 from knapper.errors import OptionError, suggestion
-from knapper.rewrite.engine import RULES, Rule
+from knapper.rewrite.engine import GRAPH_RULES, RULES, AnyRule
 
 LEVELS = {
     "activations": 2,
     "affine": 1,
     "cleanup": 1,
+    "layouts": 1,
     "norms": 2,
     "attention": 2,
     "decompose": 0,
@@ -36,21 +37,22 @@ for _family in LEVELS:
     importlib.import_module(f"knapper.rewrite.{_family}")
 
 
-def _family_of(rule: Rule) -> str:
+def _family_of(rule: AnyRule) -> str:
     return rule.__module__.rpartition(".")[2]
 
 
 for _rules in RULES.values():
     _rules.sort(key=lambda rule: list(LEVELS).index(_family_of(rule)))
 
-ALL_RULES = {rule.__name__: rule for rules in RULES.values() for rule in rules}
+ALL_RULES: dict[str, AnyRule] = {rule.__name__: rule for rule in GRAPH_RULES}
+ALL_RULES |= {rule.__name__: rule for rules in RULES.values() for rule in rules}
 
 
-def level_of(rule: Rule) -> int:
+def level_of(rule: AnyRule) -> int:
     return LEVELS[_family_of(rule)]
 
 
-def enabled_rules(level: int, disabled: list[str]) -> set[Rule]:
+def enabled_rules(level: int, disabled: list[str]) -> set[AnyRule]:
     if level not in range(4):
         raise OptionError(f"The optimization level is {level!r}. Use 0, 1, 2 or 3.")
     for name in disabled:
