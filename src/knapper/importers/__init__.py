@@ -46,9 +46,11 @@ def _bounded(
     ports: dict[str, Port] = {}
     notices, metadata = [], {}
     if isinstance(network := opened.source, Network):
+        if options.constants and network.with_constants:
+            network = network.with_constants(options.constants)
         translation = translate(network, inputs, options)
         model, ports = translation.model, translation.ports
-        notices, metadata = list(network.notices), network.metadata
+        notices, metadata = [*network.notices, *model.meta["notices"]], network.metadata
         to_float32(model)
         set_boundary(model, (), (), {})
     else:

@@ -30,6 +30,7 @@ class Emitter:
         self.model = ir.Model(self.graph, ir_version=10)
         self.editor = Editor(self.model)
         self.layer = ""  # the name that new nodes carry
+        self.notices: list[str] = self.model.meta.setdefault("notices", [])  # for the user
         for name in set(reserved):
             self.editor.fresh_name(name)
 

@@ -42,6 +42,7 @@ class Port:
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
     bgr: bool = False
+    codes: bool = False  # that mean and std are the source's own quantization, as for uint8
     spec: Mapping[str, Any] = field(default_factory=dict)  # further fields of its InputSpec
 
 
@@ -58,3 +59,5 @@ class Network:
     cuts: Mapping[str, Port] = field(default_factory=dict)  # what is known of inner tensors
     metadata: dict[str, Any] = field(default_factory=dict)  # as JSON, it goes into the model file
     notices: list[str] = field(default_factory=list)
+    # Reads it again, if the values that a user gives to inputs can choose between its branches.
+    with_constants: "Callable[[Mapping[str, Any]], Network] | None" = None
