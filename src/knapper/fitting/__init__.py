@@ -1,7 +1,7 @@
 """Lowers a float graph to a program whose every value fits the type that it is stored in."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,7 +29,7 @@ from knapper.quantize.constants import check_weights
 from knapper.quantize.outcome import Outcome
 from knapper.quantize.precision import Precision
 from knapper.quantize.rules import pinned_types
-from knapper.quantize.search import Calibration, is_plain, quantize
+from knapper.quantize.search import Calibration, is_plain, promotable_layers, quantize
 from knapper.quantize.splitting import Piece
 from knapper.quantize.statistics import measure_ranges
 from knapper.rewrite import Rewritten
@@ -69,7 +69,7 @@ def fit(
 
     def draft() -> tuple[Partition, Program, Decisions]:
         to_cpu = requests[0] | distinct_names(editor, on_host)
-        sides = partition(model, to_cpu, requests[1], rewritten.lowerable)
+        sides = partition(model, to_cpu, requests[1], rewritten.lowerable, source.inputs)
         program = lower(model, sides.runs, source.inputs, target.name)
         check_weights(program)
         ranges = None
@@ -96,11 +96,13 @@ def fit(
             if found:
                 notices += found
                 sides, program, decisions = draft()
-    if rewritten.lowerable and (
-        found := keep_epsilons(editor, _in_float16(list(model.graph), decisions), on_host)
-    ):
-        notices += found
-        sides, program, decisions = draft()
+    if rewritten.lowerable:
+        wide = _nodes_of(model.graph, decisions.precision.computing_in_float16)
+        searches = calibration is not None and not (given.activations or given.constants)
+        spare = promotable_layers(program, decisions, target, options) if searches else []
+        if found := keep_epsilons(editor, wide, _nodes_of(model.graph, spare), on_host):
+            notices += found
+            sides, program, decisions = draft()
     for tensor in program.tensors():
         if tensor in decisions.ranges and not math.isfinite(decisions.ranges[tensor].width):
             raise DataError(
@@ -136,8 +138,7 @@ def _may_overflow(program: Program, decisions: Decisions, calibrated: bool) -> b
     )
 
 
-def _in_float16(nodes: list[ir.Node], decisions: Decisions) -> set[ir.Node]:
-    layers = decisions.precision.computing_in_float16
+def _nodes_of(nodes: Iterable[ir.Node], layers: Collection[Layer]) -> set[ir.Node]:
     names = {layer.name for layer in layers}
     results = {tensor.name for layer in layers for tensor in layer.outputs}
     return {n for n in nodes if n.name in names or name_of(n.outputs[0]) in results}
@@ -152,7 +153,8 @@ def _repair(
     basis: str,
 ) -> list[str]:
     """Adds to `on_host`. Returns a notice for each kind of change."""
-    steps = choose_exponents(nodes, sizes, _in_float16(nodes, decisions))
+    wide = _nodes_of(nodes, decisions.precision.computing_in_float16)
+    steps = choose_exponents(nodes, sizes, wide)
     scaled = [n.name or "" for n, step in steps.items() if any(step.operands.values())]
     evicted = [node for node in nodes if node not in steps]
     notices = []

@@ -20,9 +20,15 @@ _POSITIONS = {"Add": (0, 1), "Max": (0, 1), "Clip": (1,), "Conv": (2,)}
 
 
 def keep_epsilons(
-    editor: Editor, in_float16: Container[ir.Node], on_host: set[ir.Node]
+    editor: Editor,
+    in_float16: Container[ir.Node],
+    promotable: Container[ir.Node],
+    on_host: set[ir.Node],
 ) -> list[str]:
-    """Adds to `on_host`. Returns a notice for each kind of change."""
+    """Adds to `on_host`. Returns a notice for each kind of change.
+
+    The search may yet give float16 to the `promotable` nodes. Their int8 step dwarfs the change.
+    """
     raised, hosted = [], []
     for node in list(editor.graph):
         if (operand := _singular_operand(node)) is None:
@@ -34,7 +40,9 @@ def keep_epsilons(
         if node.op_type == "Reciprocal" and not any(each.op_type == "Sqrt" for each in path):
             continue  # its result would overflow all the same
         holder = values.producer(operand, *_POSITIONS)
-        if holder is None or not any(each in in_float16 for each in (holder, *path[1:])):
+        if holder is None:
+            continue
+        if holder not in promotable and not any(each in in_float16 for each in (holder, *path[1:])):
             continue
         for index in _POSITIONS[holder.op_type]:
             data = values.constant(values.optional_operand(holder, index))

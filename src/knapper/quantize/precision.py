@@ -13,6 +13,7 @@ from knapper.layers.movement import Concat, Convert
 from knapper.options import BuildOptions
 from knapper.quantize.given import Given
 from knapper.quantize.grid import Coding
+from knapper.quantize.guards import guarding_layers
 from knapper.quantize.schemes import SCHEMES, Scheme
 from knapper.quantize.statistics import NARROWEST_SHARE, Ranges
 from knapper.targets import Target
@@ -71,6 +72,9 @@ def choose_precision(
     _promote_unmeasured(program, ranges, target, precision)
     if options.effort != "fast" and target.has_float16.value:
         _promote_heads(program, ranges, heads, options, precision)
+        for layer, guards in guarding_layers(program).items():
+            if layer in precision.float16_layers:
+                precision.float16_layers |= guards
     return precision
 
 

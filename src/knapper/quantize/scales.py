@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from knapper.layers import Output, Program, Tensor
 from knapper.layers.heads import Head, holds_probabilities
-from knapper.layers.movement import Concat
+from knapper.layers.movement import Concat, Convert
 from knapper.quantize.grid import grid_for
 from knapper.quantize.precision import Precision
 from knapper.quantize.statistics import Range, Ranges
@@ -52,7 +52,15 @@ def _leaders(program: Program, ranges: Ranges) -> dict[Tensor, Tensor]:
     return {tensor: joined.get(first, first) for tensor, first in leader.items()}
 
 
-def _output_probabilities(program: Program) -> list[Tensor]:
+def _output_probabilities(program: Program) -> set[Tensor]:
     producers = program.producers()
-    parts = [part for port in program.outputs for part in Head(port.tensor, producers).parts]
-    return [part for part in parts if holds_probabilities(part, producers)]
+    found: set[Tensor] = set()
+    for head in (Head(port.tensor, producers) for port in program.outputs):
+        holding = {part for part in head.parts if holds_probabilities(part, producers)}
+        found |= holding
+        for layer in head.layers:
+            if not holding.isdisjoint(layer.inputs):
+                holding.add(layer.output)
+                if isinstance(layer, Convert):  # from a 16-bit layer, onto a grid of its own
+                    found.add(layer.output)
+    return found

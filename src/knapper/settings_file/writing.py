@@ -56,13 +56,10 @@ def as_decided(building: BuildOptions, conversion: Conversion) -> BuildOptions:
         promote=False,
         ranges={**building.settings.ranges, **outcome.ranges},
     )
-    return replace(
-        building,
-        algorithm=None if building.dataset is None else outcome.algorithm,
-        time_budget=None,
-        accuracy_goal=None,
-        settings=settings,
-    )
+    if building.effort != "fast":  # there, only a limit readies the graph for float16
+        building = replace(building, time_budget=None, accuracy_goal=None)
+    algorithm = None if building.dataset is None else outcome.algorithm
+    return replace(building, algorithm=algorithm, settings=settings)
 
 
 def settings_text(

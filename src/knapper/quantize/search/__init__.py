@@ -16,6 +16,7 @@ from knapper.quantize.search.builder import REFINEMENTS, SCALINGS, Build, Builde
 from knapper.quantize.search.holdout import hold_out
 from knapper.quantize.search.judge import Judge
 from knapper.quantize.search.measurements import Measurements
+from knapper.quantize.search.sensitivity import fits_float16
 from knapper.quantize.search.trials import Effort, Search
 from knapper.targets import Target
 
@@ -40,6 +41,16 @@ def is_plain(options: BuildOptions) -> bool:
     settings = options.settings
     asked = options.algorithm not in (None, "normal") or any(settings.methods.values())
     return not (asked or settings.ranges or _searches(options))
+
+
+def promotable_layers(
+    program: Program, decisions: Decisions, target: Target, options: BuildOptions
+) -> list[Layer]:
+    """Those that the search runs in float16. Rules don't count, so that a saved build repeats."""
+    mixes = target.has_float16.value and decisions.precision.dtype in ("int8", "uint8")
+    if not (mixes and _searches(options)):
+        return []
+    return [layer for layer in program.layers if fits_float16(layer, decisions.ranges)]
 
 
 def quantize(

@@ -33,7 +33,10 @@ def hold_out(dataset: Dataset, most: int) -> Holdout:
         return Holdout(dataset, everything, [], unseen=False)
     if len(dataset) < _ENOUGH:
         samples = list(dataset)
-        pictures = [holds_pixels(*pair) for pair in zip(dataset.specs, samples[0], strict=True)]
+        pictures = [
+            any(holds_pixels(spec, sample[number]) for sample in samples)
+            for number, spec in enumerate(dataset.specs)
+        ]
         if any(pictures):
             generator = np.random.default_rng(0)
             copies = [

@@ -24,6 +24,7 @@ _JUMPY = frozenset(
 )
 _FAINT = 0.02  # probabilities smaller than this say only that nothing is there
 _LEAST_GAIN = 0.02  # of the noise power
+_LEAST_GAIN_ON_ONE = 0.5  # sample
 
 
 def decibels(noise: float) -> float:
@@ -42,14 +43,17 @@ class Score:
     def worst(self) -> float:
         return float(self.noise.mean(axis=0).max())
 
-    def beats(self, other: "Score") -> bool:
-        """By more than the samples' disagreement explains."""
+    def beats(self, other: "Score", clips: bool = False) -> bool:
+        """By more than the samples' disagreement explains. A build that `clips` more needs a clear
+        lead on few samples, since the one that it would clip is seldom among them.
+        """
         if not math.isfinite(self.mean + other.mean):
             return self.mean < other.mean
         before, after = (each.noise.mean(axis=1) + 1e-12 for each in (other, self))
         gains = np.log(before / after)
         doubt = gains.std() / math.sqrt(max(len(gains) - 1, 1))
-        return bool(gains.mean() > doubt) and self.mean < (1 - _LEAST_GAIN) * other.mean
+        least = max(_LEAST_GAIN, clips * _LEAST_GAIN_ON_ONE / len(gains) ** 2)
+        return bool(gains.mean() > doubt) and self.mean < (1 - least) * other.mean
 
 
 @dataclass

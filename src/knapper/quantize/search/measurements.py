@@ -134,7 +134,10 @@ class Measurements:
 
     def takes_pixels(self, spec: InputSpec) -> bool:
         dataset = self._holdout.dataset
-        return holds_pixels(spec, dataset[0][list(dataset.specs).index(spec)])
+        number, picks = list(dataset.specs).index(spec), spread(range(len(dataset)), 4)
+        return dataset.has_pictures(number) or any(  # one may be black
+            holds_pixels(spec, dataset[index][number]) for index in picks
+        )
 
     @cached_property
     def means(self) -> dict[str, np.ndarray]:

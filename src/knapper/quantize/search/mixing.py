@@ -140,8 +140,9 @@ class Curve:
         if budget is None and goal is None and taken > self.affordable and beyond:
             found.append(
                 "int8 would wreck this model, so more of it is float16 than usual: it takes an "
-                f"estimated {extra:.0f}% more NPU time than all int8, and {share:.0%} of its "
-                "multiply-adds are int8. --time-budget sets a firm limit."
+                f"estimated {abs(extra):.0f}% {'less' if extra < 0 else 'more'} NPU time than all "
+                f"int8, and {share:.0%} of its multiply-adds are int8. --time-budget sets a firm "
+                "limit."
             )
         return found
 

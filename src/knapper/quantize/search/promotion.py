@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from knapper.layers import Layer, Program, Tensor
+from knapper.quantize.guards import guarding_layers
 
 _LEAST_US = 0.01
 
@@ -95,7 +96,9 @@ class Market:
                 bundles[source.layers] = None
             bundles[frozenset().union(*(source.layers for source in possible))] = None
         bundles.update((frozenset([layer]), None) for layer in prices.layers)
-        self._bundles = list(bundles)
+        guards = guarding_layers(program)
+        guarded = (each.union(*(guards.get(layer, ()) for layer in each)) for each in bundles)
+        self._bundles = [b for b in dict.fromkeys(guarded) if b - wide <= prices.layers.keys()]
         self._holding: defaultdict[Layer, list[int]] = defaultdict(list)
         for number, bundle in enumerate(self._bundles):
             for layer in bundle:

@@ -7,6 +7,7 @@ import numpy as np
 
 from knapper.data.dataset import Sample
 from knapper.layers import Layer, Program, Tensor
+from knapper.layers.arithmetic import Add, Max
 from knapper.layers.movement import Convert
 from knapper.progress import Progress
 from knapper.quantize.search.builder import REFINEMENTS, Builder, Choices
@@ -27,7 +28,7 @@ class Prober:
         """`budget` is how many multiply-adds one question may cost, though it gets two samples."""
         self._builder, self._budget = builder, budget
         program, ranges = builder.program, builder.decisions.ranges
-        self.safe_layers = [each for each in program.layers if _fits_float16(each, ranges)]
+        self.safe_layers = [each for each in program.layers if fits_float16(each, ranges)]
         ports = [port.tensor for port in program.inputs] + [p.tensor for p in program.outputs]
         wide = replace(
             choices,
@@ -70,10 +71,13 @@ def named_tensors(stored: Program, quantized: bool) -> dict[str, Tensor]:
     return found
 
 
-def _fits_float16(layer: Layer, ranges: Ranges) -> bool:
+def fits_float16(layer: Layer, ranges: Ranges) -> bool:
+    operands = layer.inputs[: 2 if layer.has_weights else None]
+    if isinstance(layer, Add | Max):  # a tiny term is lost in int8 all the more
+        operands = [t for t in operands if t.data is None or np.abs(t.data).max() > 1]
     return layer.device == "npu" and all(
         _is_moderate(ranges.get(tensor) if tensor.data is None else Range.of(tensor.data))
-        for tensor in (*layer.inputs[: 2 if layer.has_weights else None], layer.output)
+        for tensor in (*operands, layer.output)
     )
 
 
@@ -130,7 +134,7 @@ def _measure(
 
 def _round(place: np.ndarray, coding: Tensor) -> float:
     """Returns the noise, as a share of the power."""
-    exact = place.astype(np.float32)
+    exact = np.nan_to_num(place).astype(np.float32)
     rounded = real_values(stored_values(exact, coding), coding)
     place[...] = rounded
     exact, rounded = exact.ravel(order="K")[::7], rounded.ravel(order="K")[::7]

@@ -59,7 +59,9 @@ class Search:
         """Refinements come last: they are slow, and fit whatever the others leave."""
         fixed = self.choices.methods.intersection(REFINEMENTS)
         self._settle(replace(self.choices, methods=self.choices.methods - fixed))
-        if self._score.mean > _NEGLIGIBLE:
+        if self._only_lacks_samples():
+            scalings = algorithms = ()
+        if self._score.mean > _NEGLIGIBLE and not self._whole:
             self._try_ranges(scalings, algorithms)
         unsure = self._score.mean > _HOPELESS / 4
         if algorithms and self._effort.range_by_range and not unsure:
@@ -91,10 +93,22 @@ class Search:
         self._best = None  # frees its weights
         self.choices, self._best = choices, self._judged(choices)
 
+    def _only_lacks_samples(self) -> bool:
+        """Whether the build is far off just because the judging samples exceed its ranges. That
+        would drown every trial, so the ranges then take those samples in.
+        """
+        if self._score.mean > _HOPELESS:
+            build = self._builder.build(self.choices)
+            score = self._builder.judge.score(build.program)
+            if score.mean < _WRECKED:
+                self._whole, self._best = True, (build, score)
+        return self._whole
+
     def _try(self, method: str, choices: Choices, presumed: bool = False) -> bool:
         """Where nothing can be told, a `presumed` method is kept."""
         before, trial = self._score, self._judged(choices)
-        kept = trial[1].beats(before) or (presumed and min(trial[1].mean, before.mean) > _HOPELESS)
+        kept = trial[1].beats(before, clips=method not in REFINEMENTS)
+        kept = kept or (presumed and min(trial[1].mean, before.mean) > _HOPELESS)
         self._record(method, before, trial[1], kept)
         if kept:
             self.choices, self._best = choices, trial
