@@ -1,7 +1,20 @@
+"""TFLite flatbuffers, float or quantized."""
+
 from pathlib import Path
+
+from knapper.errors import ModelError
+from knapper.importers.foreign import Network
 
 NAME = "TFLite"
 
 
 def role_of(path: Path, head: bytes) -> str | None:
-    return None
+    return "graph" if head[4:8] == b"TFL3" else None
+
+
+def read(graph: Path | None, weights: Path | None) -> Network:
+    from knapper.importers.tflite.network import read_network
+
+    if graph is None or weights is not None:
+        raise ModelError(f"{graph} is a TFLite model, which needs no second file. Give only it.")
+    return read_network(graph)
