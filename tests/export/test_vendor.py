@@ -16,6 +16,7 @@ from knapper.selftest import convert_kind
 from knapper.selftest.kinds import KINDS
 from tests.export.forms import FORMS, picture
 from tests.graphs import Graph
+from tests.rewrite.nhwc import Nhwc
 
 
 def steps_apart(toolkit, model, sample):
@@ -117,7 +118,6 @@ def convolved(g, x):
 
 
 INPUTS = {
-    "nhwc": ((1, 10, 12, 3), lambda g, x: convolved(g, g.Transpose(x, perm=[0, 3, 1, 2]))),
     "chw": ((3, 10, 12), lambda g, x: convolved(g, g.Unsqueeze(x, [0]))),
     "batch": ((2, 3, 10, 12), convolved),
     "six_channels": ((1, 6, 10, 12), lambda g, x: g.Conv(x, g.random(8, 6, 1, 1))),
@@ -135,6 +135,19 @@ def test_mean_and_std_reach_every_kind_of_input(toolkit, tmp_path, form):
     model = knapper.convert(g.save(tmp_path / "m.onnx"), mean=mean, std=std)
     audit = compile_with(toolkit, decode(model._data), sample=g.arrays)
     assert audit.agreements[0].between_simulators < 0.002
+
+
+@pytest.mark.parametrize("shape", [(1, 10, 12, 3), (2, 10, 12, 3), (1, 10, 12, 6)])
+def test_an_nhwc_input_is_fed_as_it_is_and_costs_no_transpose(toolkit, tmp_path, shape):
+    g, count = Nhwc(), shape[-1]
+    y = g.Relu(g.conv(g.input(*shape, low=0, high=255), count, 8))
+    g.returning(g.ReduceMean(y, [1, 2], keepdims=0))
+    mean, std = np.linspace(40, 200, count), np.linspace(30, 90, count)
+    program = decode(knapper.convert(g.save(tmp_path / "m.onnx"), mean=mean, std=std)._data)
+    audit = compile_with(toolkit, program, sample=g.arrays)
+    assert audit.agreements[0].between_simulators < 0.002
+    assert program.compiled[0].input_axes == [3]
+    assert "Transpose" not in [row.op for row in audit.rows]
 
 
 def test_hybrid_route_keeps_our_ranges(toolkit):

@@ -19,8 +19,10 @@ from knapper.options import BuildOptions
 from knapper.partition import BY_REQUEST, TOO_LIGHT, partition
 from knapper.partition.requests import requested_layers
 from knapper.plan.placement import refusals
+from knapper.plan.ports import TO_NCHW, is_nhwc
 from knapper.rewrite import rewrite
 from knapper.rewrite.engine import RULES, AnyRule, Firing
+from knapper.rewrite.turning import transposes_by
 from knapper.targets import Target, find_target
 
 _MASKING = "it prepares an attention mask whose values are beyond float16"
@@ -94,10 +96,13 @@ def check(source: SourceModel, options: BuildOptions) -> Report:
         unknown + [each for firing in rewritten.firings for each in _of_rewrite(firing)],
     )
     refused = {(finding.layer, finding.op) for finding in unknown}
+    free = _entrances(source, rewritten.model)
     rows = chunk = 1
     for run in parts.runs:
         report.npu_segments += not run.on_host
         for node in run.nodes:
+            if node in free and not run.on_host:
+                continue
             findings = list(
                 _of_host(node, parts.reasons[node]) if run.on_host else _of_device(node, target)
             )
@@ -115,6 +120,16 @@ def check(source: SourceModel, options: BuildOptions) -> Report:
                 report.npu_macs += macs
     report.findings = list(dict.fromkeys(report.findings))
     return report
+
+
+def _entrances(source: SourceModel, model: ir.Model) -> set[ir.Node]:
+    """The chip takes an input as NHWC anyway, so these are no work for it."""
+    return {
+        node
+        for spec, value in zip(source.inputs, model.graph.inputs, strict=True)
+        for node in value.consumers()
+        if is_nhwc(spec) and transposes_by(node, TO_NCHW)
+    }
 
 
 def _of_rewrite(firing: Firing) -> Iterator[Finding]:

@@ -7,10 +7,14 @@ from knapper.cli.output import print_table, size_text
 from knapper.errors import shape_text
 from knapper.layers import Layer, Program, Tensor
 from knapper.layers.host import Custom, Host
+from knapper.plan.ports import entrances, exits
 
 
 def describe(program: Program, file_size: int) -> dict[str, Any]:
-    macs = program.macs()
+    """The change of layout at an NHWC input or output is listed with that port, not as a layer."""
+    macs, bridges = program.macs(), entrances(program) | exits(program)
+    layers = [layer for layer in program.layers if layer not in bridges]
+    transposed = set(bridges.values())
     return {
         "target": program.target,
         "quantized_type": program.quantized_type,
@@ -19,22 +23,23 @@ def describe(program: Program, file_size: int) -> dict[str, Any]:
         "arena_size": program.arena_size,
         "macs": sum(macs.values()),
         "inputs": [
-            _port(port.spec.name, port.tensor)
+            _port(port.spec.name, port.tensor, transposed)
             | {"mean": port.spec.mean, "std": port.spec.std, "bgr": port.spec.bgr}
             for port in program.inputs
         ],
-        "outputs": [_port(port.name, port.tensor) for port in program.outputs],
-        "layers": [row for layer in program.layers for row in _rows(layer, macs[layer])],
+        "outputs": [_port(port.name, port.tensor, transposed) for port in program.outputs],
+        "layers": [row for layer in layers for row in _rows(layer, macs[layer])],
     }
 
 
-def _port(name: str, tensor: Tensor) -> dict[str, Any]:
+def _port(name: str, tensor: Tensor, transposed: set[Tensor]) -> dict[str, Any]:
     return {
         "name": name,
         "shape": tensor.shape,
         "dtype": tensor.dtype,
         "scale": 1.0 if tensor.scale is None else tensor.scale.item(),
         "zero_point": 0 if tensor.zero_point is None else tensor.zero_point.item(),
+        "transposed": tensor in transposed,
     }
 
 
@@ -92,6 +97,7 @@ def print_overview(facts: dict[str, Any]) -> None:
 
 def _port_text(port: dict[str, Any]) -> str:
     words = [port["name"], shape_text(port["shape"]), port["dtype"]]
+    words += ["NHWC"] * port["transposed"]
     if (port["scale"], port["zero_point"]) != (1, 0):
         words.append(f"scale {port['scale']:.4g}, zero point {port['zero_point']}")
     for key, neutral in (("mean", 0), ("std", 1)):

@@ -11,7 +11,8 @@ from knapper.estimate.timing import Speeds, times
 from knapper.estimate.work import Work, block_of, describe, fused_adds, with_added_operand
 from knapper.layers import Layer, Program
 from knapper.layers.host import JoinBatch, SplitBatch
-from knapper.plan.placement import refusals
+from knapper.plan.placement import layers_on_host
+from knapper.plan.ports import entrances
 from knapper.targets import TARGETS, Target
 
 # The published frame rates hold for both chips of these pairs.
@@ -60,10 +61,11 @@ def estimate_latency(program: Program, target: Target) -> LatencyEstimate:
 
 def layer_works(program: Program, target: Target) -> dict[Layer, Work]:
     """An Add that is fused into a convolution has no entry."""
-    on_host = {each for each in program.layers if each.is_host_side or refusals(each, target)}
+    on_host = layers_on_host(program, target)
     if not target.has_float16.value:
         _refuse_float16([each for each in program.layers if not each.is_host_side], target)
     works = {layer: describe(layer, layer in on_host) for layer in program.layers}
+    works |= dict.fromkeys(entrances(program), Work("free"))
     for add, convolution in fused_adds(program, on_host).items():
         works[convolution] = with_added_operand(works[convolution])
         del works[add]

@@ -11,7 +11,8 @@ from knapper.layers.host import Host
 from knapper.layers.movement import Reshape, Transpose
 from knapper.layers.pooling import AvgPool
 from knapper.plan.arena import ALIGNMENT, Buffer, live_sizes, pack, verify
-from knapper.plan.placement import refusals
+from knapper.plan.placement import layers_on_host
+from knapper.plan.ports import entrances
 from knapper.targets import Target
 
 
@@ -51,8 +52,8 @@ class _Planner:
         self._layers, self._target = program.layers, target
         self._producers, self._consumers = program.producers(), program.consumers()
         self._ports = {port.tensor: port for port in program.inputs}
-        on_cpu = {each for each in program.layers if each.is_host_side or refusals(each, target)}
-        self._fused = fused_adds(program, on_cpu)
+        self._fused = fused_adds(program, layers_on_host(program, target))
+        self._entrances = entrances(program)
 
     def add_segment(self, steps: list[int], estimate: MemoryEstimate) -> None:
         """Its inputs and outputs stay alive to its end."""
@@ -74,6 +75,8 @@ class _Planner:
             conv = self._fused.get(layer)
             if conv and conv in members and conv.dtype == layer.dtype:  # it wrote the sum itself
                 buffers[output] = buffers[conv.output]
+            elif layer in self._entrances:
+                buffers[output] = buffers[layer.inputs[0]]
             else:
                 buffers[output] = make(output.name, self._size(output), step, step)
             for tensor in (*layer.inputs, output):
@@ -82,7 +85,7 @@ class _Planner:
             if any(not isinstance(u, Layer) or u not in members for u in self._consumers[output]):
                 buffers[output].last = end
                 estimate.output += padded(output.nbytes, ALIGNMENT)
-            if size := self._scratch(layer):
+            if layer not in self._entrances and (size := self._scratch(layer)):
                 make(f"{layer.name} (scratch)", size, step, step)
 
         size = pack(buffer for _, buffer in named)

@@ -5,6 +5,7 @@ published, everything counts as dense.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from knapper.layers.convolution import Conv
 from knapper.layers.pooling import AvgPool
 from knapper.plan.arena import ALIGNMENT
 from knapper.plan.placement import refusals
+from knapper.plan.ports import TO_NCHW, is_nhwc
 from knapper.targets import Fact, Target
 
 _PIXEL_ALIGNMENT = 4  # of a plane's height x width
@@ -89,7 +91,10 @@ def input_bytes(port: Input, target: Target) -> int:
     """A picture stays interleaved."""
     if widths := input_width(port, target):
         return padded(port.tensor.nbytes // widths[0] * widths[1], ALIGNMENT)
-    return feature_bytes(port.tensor, None, target)
+    tensor = port.tensor
+    if is_nhwc(port.spec):
+        tensor = replace(tensor, shape=tuple(tensor.shape[axis] for axis in TO_NCHW))
+    return feature_bytes(tensor, None, target)
 
 
 def filter_bytes(layer: Layer, target: Target) -> int:

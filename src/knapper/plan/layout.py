@@ -146,6 +146,10 @@ def _concatenated_in_place(
             candidates = (
                 [] if strides is None else [(source, Placement(whole.owner, whole.start, strides))]
             )
+        elif layer.output in placements and isinstance(layer, Transpose):
+            whole = placements[layer.output]
+            strides = tuple(step for _, step in sorted(zip(layer.perm, whole.strides, strict=True)))
+            candidates = [(layer.inputs[0], Placement(whole.owner, whole.start, strides))]
         elif isinstance(layer, Concat):
             whole = placements.setdefault(layer.output, _own_buffer(layer.output, orders))
             candidates, start = [], whole.start

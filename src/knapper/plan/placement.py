@@ -2,15 +2,21 @@
 
 from collections.abc import Iterator
 
-from knapper.layers import Layer
+from knapper.layers import Layer, Program
 from knapper.layers.convolution import Conv, ConvTranspose, MatMul
 from knapper.layers.movement import Convert, Pad, Reshape, Slice, Transpose
 from knapper.layers.pooling import AvgPool, Pool
 from knapper.layers.reduction import Softmax
 from knapper.layers.resize import Resize
+from knapper.plan.ports import entrances
 from knapper.targets import Target
 from knapper.targets.refusal import Refusal
 from knapper.targets.target import OperatorLimits, WindowLimits
+
+
+def layers_on_host(program: Program, target: Target) -> set[Layer]:
+    found = {layer for layer in program.layers if layer.is_host_side or refusals(layer, target)}
+    return found - entrances(program).keys()
 
 
 def refusals(layer: Layer, target: Target) -> list[Refusal]:

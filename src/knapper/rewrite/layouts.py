@@ -18,7 +18,7 @@ from knapper.graph.values import (
 )
 from knapper.rewrite.cleanup import RESHAPES, permutation
 from knapper.rewrite.engine import Maker, graph_rule, rule
-from knapper.rewrite.regions import nodes_to_turn
+from knapper.rewrite.regions import enters_channels_first, nodes_to_turn
 from knapper.rewrite.turning import (
     BROADCASTING,
     PAIRS,
@@ -49,7 +49,22 @@ def put_channels_first(editor: Editor) -> bool:
     for node, turn in turns.items():
         turner.turn(node, turn, wanted[node], [orders[value] for value in node.outputs])
     turner.finish()
-    return bool(turns)
+    return _share_transposes(editor) or bool(turns)
+
+
+def _share_transposes(editor: Editor) -> bool:
+    """Each layer that reads an NHWC tensor comes with a Transpose of its own."""
+    firsts: dict[ir.Value, ir.Value] = {}
+    twins = []
+    for node in filter(enters_channels_first, editor.graph):
+        y = node.outputs[0]
+        first = firsts.setdefault(operand(node, 0), y)
+        if first is not y and first.shape == y.shape and not y.is_graph_output():
+            twins.append((y, first))
+    for twin, first in twins:
+        editor.replace(twin, first, inherit_name=False)
+    editor.remove_dead(filter(None, (twin.producer() for twin, _ in twins)))
+    return bool(twins)
 
 
 def _operand_orders(node: ir.Node, turn: Turn, orders: dict[ir.Value, Order]) -> dict[int, Order]:

@@ -43,7 +43,7 @@ def leaves_channels_first(node: ir.Node) -> bool:
 
 
 def enters_channels_first(node: ir.Node) -> bool:
-    x = node.inputs[0] if node.inputs else None
+    x = node.inputs[0] if node.op_type in ("Transpose", "Reshape") else None
     return x is not None and static_shape(x) is not None and transposes_by(node, order_of(x))
 
 

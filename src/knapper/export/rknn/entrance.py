@@ -1,19 +1,29 @@
 """How an input enters the compiled model.
 
 The NPU applies mean and std only to a 4-D input of up to four channels, which callers pass as NHWC.
-So every picture input is declared as NCHW, and any other input is normalized inside the graph.
+So every picture or NHWC input is declared as NCHW, and any other input is normalized inside the
+graph. The compiler cancels the Transpose that leads back to NHWC against the model's own.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
 from knapper.export.qdq.writer import Writer
 from knapper.inputs import InputSpec
 from knapper.layers import Input
+from knapper.plan.ports import TO_NCHW, TO_NHWC, is_nhwc
 
 _MOST_CHANNELS = 4
 
 
+def _is_rearranged(spec: InputSpec) -> bool:
+    return is_nhwc(spec) or spec.picture_shape is not None
+
+
 def declared_shape(spec: InputSpec) -> tuple[int, ...]:
+    if is_nhwc(spec):
+        return tuple(spec.shape[axis] for axis in TO_NCHW)
     if spec.picture_shape is None:
         return spec.shape or (1,)
     height, width, channels = spec.picture_shape
@@ -22,7 +32,7 @@ def declared_shape(spec: InputSpec) -> tuple[int, ...]:
 
 def last_axis(spec: InputSpec) -> int:
     """The input's axis that callers put last; -1 if they pass it as it is."""
-    if spec.picture_shape and spec.channel_axis is not None:
+    if _is_rearranged(spec) and spec.channel_axis is not None:
         return spec.channel_axis
     return 1 if len(spec.shape) == 4 else -1
 
@@ -49,10 +59,17 @@ def enter(port: Input, writer: Writer) -> str:
     spec = port.spec
     shape = declared_shape(spec)
     value = writer.declare_input(spec.name, shape)
+    if is_nhwc(spec):  # normalized first, so that nothing stands between the two Transposes
+        declared = replace(spec, shape=shape, channel_axis=1)
+        return writer.node("Transpose", _normalized(value, declared, writer), perm=TO_NHWC)
     if spec.picture_shape and spec.channel_axis == len(spec.shape) - 1:
-        value = writer.node("Transpose", value, perm=(0, 2, 3, 1))
+        value = writer.node("Transpose", value, perm=TO_NHWC)
     if len(shape) != len(spec.shape):
         value = writer.node("Reshape", value, spec.shape)
+    return _normalized(value, spec, writer)
+
+
+def _normalized(value: str, spec: InputSpec, writer: Writer) -> str:
     if not _chip_normalizes(spec):
         mean, std = spec.mean_and_std
         value = writer.node("Sub", value, mean) if mean.any() else value
@@ -61,6 +78,6 @@ def enter(port: Input, writer: Writer) -> str:
 
 
 def as_declared(raw: np.ndarray, spec: InputSpec) -> np.ndarray:
-    if spec.picture_shape and spec.channel_axis is not None:
+    if _is_rearranged(spec) and spec.channel_axis is not None:
         raw = np.moveaxis(raw, spec.channel_axis, -3)
     return np.ascontiguousarray(raw, np.float32).reshape(declared_shape(spec))
