@@ -70,7 +70,7 @@ def test_a_larger_time_budget_buys_accuracy():
 
 def test_an_accuracy_goal_is_met_or_said_to_be_missed():
     g = random_network(1)
-    goal = decibels(g, build(g, time_budget=0)) + 3
+    goal = decibels(g, build(g, settings=Settings(promote=False))) + 3
     met = build(g, accuracy_goal=goal)
     assert decibels(g, met) > goal - 1.5 and int8_share(met) > 0
     assert not any("goal" in notice for notice in met.notices)

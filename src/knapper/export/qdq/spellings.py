@@ -34,7 +34,20 @@ def spell(layer: Layer, writer: Writer) -> str:
         value = spell_activation(activation, value, writer)
     if isinstance(layer, Linear) and len(layer.output.shape) != 2:
         return _rows_again(layer, value, writer)
+    if writer.quantized and _branches_to_an_output(layer, writer):
+        return writer.node("Reshape", value, layer.output.shape)  # or the vendor's compiler crashes
     return value
+
+
+def _branches_to_an_output(layer: Layer, writer: Writer) -> bool:
+    """Whether it makes an integer output of a float16 tensor that other layers read too."""
+    return (
+        isinstance(layer, Convert)
+        and layer.output.is_quantized
+        and layer.inputs[0].dtype == "float16"
+        and len(writer.consumers[layer.inputs[0]]) > 1
+        and any(isinstance(user, Output) for user in writer.consumers[layer.output])
+    )
 
 
 def _conversion_clips(layer: Layer, activation: Activation, writer: Writer) -> bool:
@@ -325,10 +338,15 @@ def _norm(layer: Norm, writer: Writer) -> str:
 @_operation.register
 def _reduce(layer: Reduce, writer: Writer) -> str:
     x = layer.inputs[0]
-    return writer.node(
-        f"Reduce{layer.function.capitalize()}",
-        writer.read(x),
-        layer.axes,
-        keepdims=int(len(layer.output.shape) == len(x.shape)),
-        noop_with_empty_axes=int(not layer.axes),
-    )
+    how = {
+        "keepdims": int(len(layer.output.shape) == len(x.shape)),
+        "noop_with_empty_axes": int(not layer.axes),
+    }
+    value = writer.read(x)
+    if (layer.function, layer.dtype) == ("l2", "float16") and any(
+        each.dtype == "int8" for each in writer.program.layers
+    ):
+        # The vendor's compiler crashes on a float16 ReduceL2 in a quantized graph.
+        total = writer.node("ReduceSum", writer.node("Mul", value, value), layer.axes, **how)
+        return writer.node("Sqrt", total)
+    return writer.node(f"Reduce{layer.function.capitalize()}", value, layer.axes, **how)
