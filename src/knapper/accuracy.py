@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 
 from knapper.data.dataset import Dataset, Sample, synthetic_sample
 from knapper.errors import ModelError, shape_text
+from knapper.graph import values
 from knapper.graph.reference import FloatSession, RunFailure
 from knapper.importers import SourceModel
 from knapper.inputs import InputSpec
@@ -21,6 +23,7 @@ FLOAT16_TOLERANCE = 0.02
 INT8_TOLERANCE = 0.15
 _FAINT = 1e-3  # a synthetic picture shows nothing, so its scores may be noise of this size
 _PARAMETER_SIZE = 8
+_KEEPING_LABELS = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _SELECTING = frozenset({"NonMaxSuppression", "TopK", "NonZero", "Compress", "Unique"})
 
@@ -31,6 +34,7 @@ class Reference:
     outputs: list[list[np.ndarray]]
     synthetic: bool
     random: bool  # the model draws random numbers, so no two runs agree
+    labels: set[str]  # the outputs that hold classes, of which only the share that differs counts
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,14 @@ def run_original(source: SourceModel, dataset: Dataset | None) -> Reference:
         node.op_type.startswith(_RANDOM) or (node.op_type == "Dropout" and len(node.inputs) > 2)
         for node in source.model.graph.all_nodes()
     )
-    return Reference(samples, outputs, dataset is None, random)
+    labels = {values.name_of(each) for each in source.model.graph.outputs if _holds_labels(each)}
+    return Reference(samples, outputs, dataset is None, random, labels)
+
+
+def _holds_labels(value: ir.Value) -> bool:
+    while view := values.producer(value, *_KEEPING_LABELS):
+        value = values.operand(view, 0)
+    return values.producer(value, "ArgMax", "ArgMin") is not None
 
 
 def compare(model: Model, program: Program, reference: Reference) -> Comparison:
@@ -133,7 +144,10 @@ def compare(model: Model, program: Program, reference: Reference) -> Comparison:
     deviations = []
     for index, port in enumerate(program.outputs if results else ()):
         pairs = [(a[index], b[index]) for a, b in zip(reference.outputs, results, strict=True)]
-        if port.tensor.on_host:
+        if port.name in reference.labels:
+            shares = [differing_share(*pair) for pair in pairs]
+            deviations.append(Deviation(port.name, None, sum(shares) / len(shares)))
+        elif port.tensor.on_host:
             deviations.append(Deviation(port.name, None, _host_error(pairs, selects)))
         else:
             deviations += _by_part(port, program, pairs, _FAINT if reference.synthetic else 0)
@@ -146,6 +160,12 @@ def relative_error(expected: np.ndarray, found: np.ndarray) -> float:
         return 1.0
     noise, signal = _squares(expected, found)
     return _ratio(noise.sum(), signal.sum())
+
+
+def differing_share(expected: np.ndarray, found: np.ndarray) -> float:
+    if expected.shape != found.shape:
+        return 1.0
+    return np.count_nonzero(expected != found) / max(expected.size, 1)
 
 
 Pairs = Sequence[tuple[np.ndarray, np.ndarray]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knapper.accuracy import Reference, normalized, relative_error
+from knapper.accuracy import Reference, differing_share, normalized, relative_error
 from knapper.errors import ModelError, OptionError
 from knapper.fitting.qdq import is_prequantized
 from knapper.graph.editing import Editor
@@ -104,9 +104,13 @@ class _Judge:
         return None
 
     def _errors(self, found: list[np.ndarray]) -> list[float]:
+        measures = [
+            differing_share if value.name in self._reference.labels else relative_error
+            for value in self._source.model.graph.outputs
+        ]
         return [
-            relative_error(a, b) if np.shape(a) == np.shape(b) else 1.0
-            for a, b in zip(self._reference.outputs[0], found, strict=True)
+            measure(a, b) if np.shape(a) == np.shape(b) else 1.0
+            for measure, a, b in zip(measures, self._reference.outputs[0], found, strict=True)
         ]
 
     def _own_noise(self) -> list[float]:

@@ -33,7 +33,7 @@ def pairs_as_clips(editor: Editor) -> dict[str, Grid]:
     """Returns the grids of activations, by name.
 
     A pair rounds and saturates, and quantizers let it stand in for a Relu. The Clip keeps that part
-    of its meaning in any type, and keeps layers from being fused across it.
+    of its meaning in any type, and keeps layers from being fused across it. On the host it rounds too.
     """
     grids = {}
     for node in list(editor.graph):
@@ -49,6 +49,7 @@ def pairs_as_clips(editor: Editor) -> dict[str, Grid]:
         if (x := values.operand(rounder, 0)).dtype == ir.DataType.FLOAT:
             bounds = [editor.constant(np.array(b, np.float32), "bound") for b in grid.bounds]
             clip = ir.node("Clip", [x, *bounds], name=node.name)
+            clip.meta[values.STEP] = grid.scale[0]
             clip.outputs[0].shape, clip.outputs[0].type = result.shape, result.type
             editor.graph.insert_before(node, clip)
             editor.replace(result, clip.outputs[0], inherit_name=True)

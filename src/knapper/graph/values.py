@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 PINNED = "pinned"
+STEP = "step"  # in the meta of a Clip that stands for a rounding: to multiples of this
 
 
 def name_of(value: ir.Value) -> str:

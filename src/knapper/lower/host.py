@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+import onnx
 import onnx_ir as ir
 
 from knapper.errors import ModelError
@@ -107,6 +108,7 @@ def _onnx_layer(
         )
     sources = [value for value in free if value.const_value is None]
     model = excerpt(nodes, list(map(declared, sources)), list(map(values.name_of, results)), opsets)
+    _add_roundings(model.graph, nodes)
     return Host(
         name=name,
         inputs=[tensors[value] for value in sources],
@@ -116,3 +118,19 @@ def _onnx_layer(
         node_ops="\n".join(node.op_type for node in nodes),
         node_macs=tuple(map(multiply_adds, nodes)),
     )
+
+
+def _add_roundings(graph: onnx.GraphProto, nodes: list[ir.Node]) -> None:
+    """A quantized source's casts, comparisons and ties depend on them."""
+    for index, node in reversed(list(enumerate(nodes))):
+        if (step := node.meta.get(values.STEP)) is None:
+            continue
+        result = graph.node[index].output[0]
+        scale, clipped, exact, whole = (
+            f"{result}#{part}" for part in ("step", "clipped", "exact", "whole")
+        )
+        graph.initializer.append(onnx.numpy_helper.from_array(step, scale))
+        graph.node[index].output[0] = clipped
+        graph.node.insert(index + 1, onnx.helper.make_node("Div", [clipped, scale], [exact]))
+        graph.node.insert(index + 2, onnx.helper.make_node("Round", [exact], [whole]))
+        graph.node.insert(index + 3, onnx.helper.make_node("Mul", [whole, scale], [result]))

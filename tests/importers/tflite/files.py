@@ -92,7 +92,7 @@ class File:
         code, operator = schema.OperatorCodeT(), schema.OperatorT()
         code.builtinCode = getattr(schema.BuiltinOperator, op, schema.BuiltinOperator.CUSTOM)
         code.deprecatedBuiltinCode = min(code.builtinCode, 127)
-        code.version = 2 if op == "BROADCAST_TO" else 1
+        code.version = 2 if op == "BROADCAST_TO" or "Transform" in op else 1
         code.customCode = None if hasattr(schema.BuiltinOperator, op) else op
         operator.opcodeIndex = len(self.model.operatorCodes)
         self.model.operatorCodes.append(code)

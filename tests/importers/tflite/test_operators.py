@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -429,6 +430,34 @@ def test_mediapipes_pooling_and_unpooling():
     expected = np.where(windows == windows.max((1, 3), keepdims=True), windows, 0)
     np.testing.assert_array_equal(f.found()[0], expected.reshape(1, 4, 6, 3))
     f.check(kernels=OpResolverType.AUTO)
+
+
+def test_mediapipes_crop_around_landmarks():
+    """The landmarks are the corners of a tilted box, whose first side is to point along 0.3."""
+    f, size = File(), {"output_width": 6, "output_height": 4}
+    box = np.array([[1, 1], [5, 1], [5, 3], [1, 3]], F)
+    to_map = cv2.getRotationMatrix2D((3, 2), 25, 1) @ np.diag([2, 1.5, 1]) + [0, 0, 3]
+    corners = cv2.transform(box[None], to_map)[0]
+    tip = corners[0] + cv2.getRotationMatrix2D((0, 0), 25 - np.degrees(0.3), 1)[:, 0]
+    landmarks = f.given(np.pad(np.vstack([corners, tip]), [(0, 0), (0, 1)])[None].astype(F))
+    builder = flexbuffers.Builder()
+    with builder.Map():
+        numbers = {"left_rotation_idx": 0, "right_rotation_idx": 4, "scale_x": 1.5, "scale_y": 2.0}
+        for name, value in (numbers | size | {"target_rotation_radians": 0.3}).items():
+            builder.Key(name)
+            builder.Add(value)
+        builder.TypedVectorFromElements("subset_idxs", [0, 1, 2, 3])
+    matrix = f("Landmarks2TransformMatrix", landmarks, table=bytes(builder.Finish()))
+    table = bytes(flexbuffers.Dumps(size))
+    crop = f("TransformTensorBilinear", f.input(1, 14, 12, 3), matrix, table=table)
+    f.graph.outputs = [matrix, crop, f("TransformLandmarks", box[None], matrix)]
+    matrix, crop, mapped = f.found()
+    np.testing.assert_allclose(matrix[0, :2][:, [0, 1, 3]], to_map, atol=1e-5)
+    np.testing.assert_allclose(mapped[0], corners, atol=1e-5)
+    to_map[:, 2] += to_map[:, :2].sum(1) / 2 - 0.5
+    flags, gaps = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, (np.nan,) * 3
+    warped = cv2.warpAffine(f.arrays[1][0], to_map, (6, 4), flags=flags, borderValue=gaps)
+    np.testing.assert_allclose(crop[0], np.nan_to_num(warped), atol=0.05)  # it has 32 subpixels
 
 
 def test_a_composite_is_its_decomposition():

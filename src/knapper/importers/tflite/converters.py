@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from flatbuffers import flexbuffers
 
 from knapper.graph import values
 from knapper.importers.foreign import Converters, Emitter, Node, Unsupported
@@ -33,6 +34,7 @@ class Operator:
     inputs: list[Tensor | None]
     outputs: list[Tensor]
     options: Any  # a table, or a custom operator's bytes
+    version: int = 1
 
 
 def with_roundings(convert: Callable[..., Any]) -> Callable[..., Any]:
@@ -56,6 +58,10 @@ def activated(e: Emitter, x: ir.Value, activation: str) -> ir.Value:
     if activation == "RELU" and x.dtype == ir.DataType.FLOAT:
         return e("Relu", x)
     return e("Clip", x, *(e.like(x, b) if b < math.inf else None for b in CLIPS[activation]))
+
+
+def custom_settings(op: Operator) -> Any:
+    return flexbuffers.GetRoot(op.options.tobytes()).AsMap
 
 
 def integers(e: Emitter, value: ir.Value | None, what: str) -> list[int]:

@@ -3,18 +3,17 @@
 from collections.abc import Callable
 
 import numpy as np
-from flatbuffers import flexbuffers
 from onnx_ir import Value
 
 from knapper.importers.foreign import Emitter, Operand, Unsupported
-from knapper.importers.tflite.converters import CONVERTERS, Operator, integers
+from knapper.importers.tflite.converters import CONVERTERS, Operator, custom_settings, integers
 
 _MOST_DETECTIONS = 2**20
 _DEFAULTS = {"detections_per_class": 100, "use_regular_nms": 0}
 
 
 def _settings(op: Operator) -> Callable[[str], float]:
-    given = flexbuffers.GetRoot(op.options.tobytes()).AsMap
+    given = custom_settings(op)
 
     def setting(name: str) -> float:
         try:

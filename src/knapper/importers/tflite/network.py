@@ -11,6 +11,7 @@ from knapper.importers.foreign import Network, Node, Port, Unsupported
 from knapper.importers.tflite import (  # noqa: F401  they register their converters
     NAME,
     arithmetic,
+    attention,
     detection,
     indexing,
     mediapipe,
@@ -107,13 +108,15 @@ class _Builder:
             inputs = [
                 None if i == -1 else item(tensors, i, "tensor") for i in table.inputs.tolist()
             ]
-            outputs, name = listed(table.outputs), self._operator_name(table.code_index)
+            entry = item(self._model.operator_codes, table.code_index, "operator")
+            outputs, name = listed(table.outputs), _operator_name(entry)
             if name == "STABLEHLO_COMPOSITE" and table.later_options:
                 _, inner_inputs, results = self._add_graph(table.later_options.subgraph, depth + 1)
                 self._add_node(Operator(_COPY, inputs, inner_inputs, None))
                 self._add_node(Operator(_COPY, list(results), outputs, None))
             else:
-                self._add_node(Operator(name, inputs, outputs, self._options(name, table)))
+                options = self._options(name, table)
+                self._add_node(Operator(name, inputs, outputs, options, entry.version))
         return tensors, listed(graph.inputs), listed(graph.outputs)
 
     def _add_node(self, op: Operator) -> None:
@@ -145,12 +148,6 @@ class _Builder:
             if name not in others and _has_values(tensor)
         ]
 
-    def _operator_name(self, index: int) -> str:
-        entry = item(self._model.operator_codes, index, "operator")
-        code = max(entry.code, entry.short_code)
-        name = OPERATORS[code] if 0 <= code < len(OPERATORS) else f"operator {code}"
-        return entry.custom_code if name == "CUSTOM" else name
-
     def _options(self, name: str, table: SimpleNamespace) -> SimpleNamespace | np.ndarray:
         if name not in OPTIONS:
             return self._bytes(table.custom_options, table.custom_offset, table.custom_size)
@@ -165,6 +162,12 @@ class _Builder:
         if offset + size > self._file.size:
             raise Damaged(f"it refers to data beyond its {self._file.size} bytes")
         return self._file[offset : offset + size]
+
+
+def _operator_name(entry: SimpleNamespace) -> str:
+    code = max(entry.code, entry.short_code)
+    name = OPERATORS[code] if 0 <= code < len(OPERATORS) else f"operator {code}"
+    return entry.custom_code if name == "CUSTOM" else name
 
 
 def _has_values(tensor: Tensor) -> bool:
