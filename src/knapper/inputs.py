@@ -1,10 +1,17 @@
 """What a model expects at one input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 PICTURE_CHANNELS = (1, 3, 4)
+
+# What a side input says of the picture, each as height and then width.
+SCALE = "scale"  # the input's size over the picture's
+INPUT_SIZE = "input_size"
+PICTURE_SIZE = "picture_size"
+SIDE_KINDS = (SCALE, INPUT_SIZE, PICTURE_SIZE)
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,7 @@ class InputSpec:
     pixels: bool = False  # it takes 0..255 even without a mean or std
     sample_layout: str | None = None  # "nchw" or "nhwc": a dataset's 4-D arrays may be either
     sample_shapes: tuple[tuple[int, ...], ...] = ()  # a dataset may have these too: the shape sets'
+    side: str = ""  # one of SIDE_KINDS, if a picture's size gives its values
 
     @property
     def picture_shape(self) -> tuple[int, int, int] | None:
@@ -46,3 +54,11 @@ class InputSpec:
             return raw.astype(self.dtype, order="C")
         mean, std = self.mean_and_std
         return np.asarray((raw.astype(np.float32, order="C") - mean) / std).reshape(raw.shape)
+
+
+def main_input(specs: Sequence[InputSpec]) -> int | None:
+    """The input that is enough by itself, since all others are side inputs."""
+    plain = [index for index, spec in enumerate(specs) if not spec.side]
+    if len(plain) == 1 and (len(specs) == 1 or specs[plain[0]].picture_shape):
+        return plain[0]
+    return None

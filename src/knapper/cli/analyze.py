@@ -158,18 +158,12 @@ def _samples(
     files: list[Path], specs: list[InputSpec], building: BuildOptions, made_up: Sample | None
 ) -> tuple[Sequence[Sample] | Dataset, list[str]]:
     """And their names. Those that the user lists are read one at a time."""
-    from knapper.data.dataset import SAMPLE_SUFFIXES, open_dataset
+    from knapper.data.dataset import SAMPLE_SUFFIXES, open_dataset, samples_of
 
     if len(files) == 1 and files[0].suffix.lower() not in SAMPLE_SUFFIXES:
         given = open_dataset(files[0], specs)
     elif files:
-        if not specs or len(files) % len(specs):
-            listed = ", ".join(spec.name for spec in specs)
-            raise DataError(
-                f"The model takes {len(specs)} inputs ({listed}), but got {len(files)} file(s)."
-            )
-        starts = range(0, len(files), len(specs))
-        given = open_dataset([files[start : start + len(specs)] for start in starts], specs)
+        given = open_dataset(samples_of(files, specs), specs)
     elif building.dataset is not None:
         whole = open_dataset(building.dataset, specs)
         count = min(_DEFAULT_SAMPLE_COUNT, len(whole))

@@ -21,7 +21,10 @@ def run(
     model: Annotated[Path, typer.Argument(help="A .knap file.")],
     inputs: Annotated[
         list[Path],
-        typer.Argument(help="Pictures or .npy files: one per input of the model, for each run."),
+        typer.Argument(
+            help="Pictures or .npy files: one per input of the model, for each run. A picture's "
+            "size gives side inputs such as scale_factor."
+        ),
     ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A .npz file for the outputs.")
@@ -37,16 +40,12 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate a converted model on this CPU, or run it on this board's NPU."""
-    from knapper.data.dataset import read_entry
+    from knapper.data.dataset import read_sample, samples_of
 
     load_custom_ops(custom_ops)
     loaded = load(model, device=device, cores=None if cores is None else _core_numbers(cores))
     specs = loaded._engine.specs
-    if not specs or len(inputs) % len(specs):
-        listed = ", ".join(spec.name for spec in specs)
-        raise DataError(
-            f"The model takes {len(specs)} inputs ({listed}), but got {len(inputs)} file(s)."
-        )
+    samples = samples_of(inputs, specs)
     if output:
         check_writable(output)
         if output.suffix.lower() != ".npz":
@@ -57,13 +56,14 @@ def run(
     runs = []
     names: list[str] = []
     saved: dict[str, np.ndarray] = {}
-    for number, first in enumerate(range(0, len(inputs), len(specs))):
-        files = inputs[first : first + len(specs)]
+    for number, files in enumerate(samples):
+        given = iter(files)
         shapes = [
-            _array_shape(file, len(spec.shape)) for file, spec in zip(files, specs, strict=True)
+            None if spec.side and len(files) == 1 else _array_shape(next(given), len(spec.shape))
+            for spec in specs
         ]
         chosen = loaded._engine.spec_sets[loaded._engine.shape_set_for(shapes)]
-        arrays = [read_entry(file, spec) for file, spec in zip(files, chosen, strict=True)]
+        arrays = read_sample(files, chosen)
         start = time.perf_counter()
         results = dict(
             zip((info.name for info in loaded.outputs), loaded.run(*arrays), strict=True)
@@ -72,7 +72,7 @@ def run(
         if classes and not number:
             names = _class_names(classes, [array.shape for array in results.values()])
         if output:
-            prefix = f"{number}/" if len(inputs) > len(specs) else ""
+            prefix = f"{number}/" if len(samples) > 1 else ""
             saved |= {prefix + name: array for name, array in results.items()}
         if as_json:
             outputs = [

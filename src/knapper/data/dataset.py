@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from knapper.data.images import PICTURE_SUFFIXES, fit_picture
+from knapper.data.images import PICTURE_SUFFIXES, fit_picture, fit_with_sides
 from knapper.data.list_file import read_list
 from knapper.data.mistakes import MistakeFinder
+from knapper.data.side_inputs import side_values
 from knapper.errors import DataError, shape_text
 from knapper.files import read_file
-from knapper.inputs import InputSpec
+from knapper.inputs import InputSpec, main_input
 from knapper.options import DatasetSource
 
 Sample = list[np.ndarray]  # raw values for each input, in the model's own layout
@@ -48,7 +49,9 @@ class Dataset:
 
     def _read(self, index: int, specs: Sequence[InputSpec]) -> Sample:
         entries = self._entries[index]
-        sample = [read_entry(e, spec, self._crop) for e, spec in zip(entries, specs, strict=True)]
+        sample = read_sample(entries, specs, self._crop)
+        if len(entries) < len(specs):
+            entries = [a if s.side else entries[0] for a, s in zip(sample, specs, strict=True)]
         self.mistakes.see(index % len(self._entries), entries, sample, [*map(_is_picture, entries)])
         return sample
 
@@ -56,28 +59,31 @@ class Dataset:
         return (self[index] for index in range(len(self)))
 
     def name_of(self, index: int) -> str:
-        first = self._entries[index * self._batch][0]
+        entries = self._entries[index * self._batch]
+        first = entries[0 if len(entries) == 1 else main_input(self.specs) or 0]
         return str(first) if isinstance(first, Path) else f"sample {index}"
 
     def has_pictures(self, input_index: int) -> bool:
-        return any(_is_picture(sample[input_index]) for sample in self._entries)
+        return not self.specs[input_index].side and any(
+            _is_picture(sample[input_index if len(sample) > 1 else 0]) for sample in self._entries
+        )
 
 
 def open_dataset(source: DatasetSource, specs: Sequence[InputSpec], crop: bool = False) -> Dataset:
     """With `crop`, arrays larger than their input give their centre."""
     entries: Sequence[Sequence[Entry]]
     if not isinstance(source, str | os.PathLike):
-        name, entries = "", [_given_sample(sample, len(specs)) for sample in source]
+        name, entries = "", [_given_sample(sample, specs) for sample in source]
     elif (path := Path(source)).is_dir() or path.suffix.lower() in SAMPLE_SUFFIXES:
         name = f" {path}"
-        if len(specs) != 1:
+        if main_input(specs) is None:
             raise DataError(
                 f"The model has {len(specs)} inputs, so the dataset {path} must be a list file "
                 "with one path per input on each line."
             )
         entries = [[file] for file in sample_files(path)] if path.is_dir() else [[path]]
     else:
-        name, entries = f" {path}", read_list(path, len(specs))
+        name, entries = f" {path}", read_list(path, len(specs), main_input(specs) is not None)
     if not entries:
         raise DataError(f"The dataset{name} is empty. It needs at least one picture or .npy file.")
     return Dataset(entries, specs, crop)
@@ -92,6 +98,39 @@ def sample_files(folder: Path) -> list[Path]:
         and not file.is_dir()
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
     )
+
+
+def samples_of(files: Sequence[Path], specs: Sequence[InputSpec]) -> list[Sequence[Path]]:
+    """Files on a command line: one per input for each sample, though side inputs need none."""
+    count, main = len(specs), main_input(specs)
+    if count > 1 and main is not None and not any(map(_is_parameter, files)):
+        count = 1
+    if not count or len(files) % count:
+        listed = ", ".join(spec.name for spec in specs)
+        raise DataError(
+            f"The model takes {len(specs)} inputs ({listed}), but got {len(files)} file(s)."
+        )
+    return [files[start : start + count] for start in range(0, len(files), count)]
+
+
+def _is_parameter(file: Path) -> bool:
+    return not _is_picture(file) and read_array(file).ndim < 3
+
+
+def read_sample(entries: Sequence[Entry], specs: Sequence[InputSpec], crop: bool = False) -> Sample:
+    """An entry for each input, or one alone, whose size gives the side inputs."""
+    main = main_input(specs)
+    if main is None or len(entries) == len(specs):
+        return [read_entry(entry, spec, crop) for entry, spec in zip(entries, specs, strict=True)]
+    (entry,) = entries
+    if _is_picture(entry):
+        return fit_with_sides(entry, specs, main)
+    array, size = read_entry(entry, specs[main], crop), _plane(specs[main])
+    return [side_values(spec, size, size) if spec.side else array for spec in specs]
+
+
+def _plane(spec: InputSpec) -> tuple[int, ...]:
+    return (spec.picture_shape or spec.shape[-2:])[:2]
 
 
 def read_entry(entry: Entry, spec: InputSpec, crop: bool = False) -> np.ndarray:
@@ -160,7 +199,11 @@ def smooth_noise(spec: InputSpec, generator: np.random.Generator) -> np.ndarray:
 def synthetic_sample(specs: Sequence[InputSpec]) -> Sample:
     """Pixels where a mean or std suggests them, else values from 0 to 1."""
     generator = np.random.default_rng(0)
-    return [_synthetic(spec, generator) for spec in specs]
+    size = next((_plane(spec) for spec in specs if len(spec.shape) > 2), (1, 1))
+    return [
+        side_values(spec, size, size) if spec.side else _synthetic(spec, generator)
+        for spec in specs
+    ]
 
 
 def _synthetic(spec: InputSpec, generator: np.random.Generator) -> np.ndarray:
@@ -187,11 +230,11 @@ def read_array(path: Path) -> np.ndarray:
         raise DataError(f"{path} is not a readable .npy file: {failure}") from None
 
 
-def _given_sample(sample: Any, input_count: int) -> list[Entry]:
+def _given_sample(sample: Any, specs: Sequence[InputSpec]) -> list[Entry]:
     parts = sample if isinstance(sample, tuple | list) else [sample]
-    if len(parts) != input_count:
+    if len(parts) != len(specs) and (len(parts) != 1 or main_input(specs) is None):
         raise DataError(
-            f"A sample has {len(parts)} entries and the model has {input_count} input(s)."
+            f"A sample has {len(parts)} entries and the model has {len(specs)} input(s)."
         )
     return [
         Path(part) if isinstance(part, str | os.PathLike) else np.asarray(part) for part in parts

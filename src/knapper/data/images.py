@@ -1,10 +1,12 @@
 """Pictures, decoded and resized as users' own OpenCV programs would."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from knapper.data.side_inputs import side_values
 from knapper.errors import DataError, shape_text
 from knapper.files import read_file
 from knapper.inputs import InputSpec
@@ -58,6 +60,18 @@ def fit_picture(picture: Path | np.ndarray, spec: InputSpec) -> np.ndarray:
         pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
     pixels = pixels.reshape(*spec.shape[:-3], height, width, channels)
     return np.moveaxis(pixels, -1, spec.channel_axis or 0)
+
+
+def fit_with_sides(
+    picture: Path | np.ndarray, specs: Sequence[InputSpec], main: int
+) -> list[np.ndarray]:
+    """The values of all inputs, of which the others than `main` are side inputs."""
+    shape = specs[main].picture_shape
+    if shape is None:
+        return [fit_picture(picture, specs[main])]
+    pixels = read_picture(picture, shape[2] == 4) if isinstance(picture, Path) else picture
+    fitted = fit_picture(pixels, specs[main])
+    return [side_values(s, shape[:2], pixels.shape[:2]) if s.side else fitted for s in specs]
 
 
 def _checked(pixels: np.ndarray) -> np.ndarray:

@@ -13,28 +13,31 @@ _WORD = re.compile(r"""(?<![^\s,;])(?:"[^"]*"|'[^']*'|“[^”]*”)(?![^\s,;])|
 _QUOTES = ('""', "''", "“”")
 
 
-def read_list(path: Path, input_count: int) -> list[list[Path]]:
+def read_list(path: Path, input_count: int, one_is_enough: bool = False) -> list[list[Path]]:
     """Where a file can be read in several ways, the one whose paths exist is meant."""
     failures = []
     for text in text_readings(path, "dataset list"):
         try:
-            return list(_samples(text, path, input_count))
+            return list(_samples(text, path, input_count, one_is_enough))
         except DataError as failure:
             failures.append(failure)
     raise failures[0]
 
 
-def _samples(text: str, path: Path, count: int) -> Iterator[list[Path]]:
+def _samples(text: str, path: Path, count: int, one_is_enough: bool) -> Iterator[list[Path]]:
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         line = raw.strip()
         if not line:
             continue
         bare = re.sub(r"\s+#.*", "", line)
         files = _split(line, count, path.parent) or _split(bare, count, path.parent)
+        if not files and one_is_enough:
+            files = _split(line, 1, path.parent) or _split(bare, 1, path.parent)
         if files:
             yield files
         elif not line.startswith("#"):
-            raise DataError(f"{path}, line {number}: {_diagnosis(bare, count, path.parent)}")
+            meant = 1 if one_is_enough and len(_WORD.findall(bare)) == 1 else count
+            raise DataError(f"{path}, line {number}: {_diagnosis(bare, meant, path.parent)}")
 
 
 def _split(line: str, count: int, folder: Path) -> list[Path] | None:

@@ -32,7 +32,9 @@ def input_specs(
                 f"A {name} is given for {len(lists)} inputs, but the model has {len(inputs)}."
             )
     flags = options.bgr if isinstance(options.bgr, Sequence) else [options.bgr] * len(inputs)
-    columns = islice(zip_longest(inputs, options.means, options.stds, flags, like), len(inputs))
+    sides = ["side" in (ports or {}).get(values.name_of(value), Port()).spec for value in inputs]
+    means, stds = (_past_sides(lists, sides) for lists in (options.means, options.stds))
+    columns = islice(zip_longest(inputs, means, stds, flags, like), len(inputs))
     specs = [
         _spec(
             value,
@@ -47,6 +49,16 @@ def input_specs(
     if any(flags) and not any(spec.bgr for spec in specs) and not options.drop_surplus:
         raise OptionError("BGR is asked for, but no input has 3 or 4 channels. Leave it out.")
     return specs
+
+
+def _past_sides(
+    lists: Sequence[Sequence[float] | None], sides: Sequence[bool]
+) -> Sequence[Sequence[float] | None]:
+    """Unless each input has its list, side inputs don't count."""
+    if len(lists) >= len(sides):
+        return lists
+    remaining = iter(lists)
+    return [None if side else next(remaining, None) for side in sides]
 
 
 def _spec(

@@ -99,7 +99,8 @@ def _input_record(port: Input, tensor: int) -> Record:
             "dtype": spec.dtype,
             "batch": spec.batch,
             "pixels": spec.pixels,
-        },
+        }
+        | ({"side": spec.side} if spec.side else {}),
     )
 
 
@@ -219,6 +220,7 @@ def _input(fields: dict[str, Any], tensor: Tensor) -> Input:
         np.dtype(fields["dtype"]).name,
         fields["batch"].item(),
         bool(fields["pixels"].item()),
+        side=str(fields.get("side", "")),
     )
     return Input(spec, tensor)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from knapper.errors import DataError
 from knapper.files import PathLike, write_file
+from knapper.inputs import main_input
 from knapper.runtime.engine import Engine, TensorInfo
 from knapper.runtime.input_check import InputCheck
-from knapper.runtime.normalization import read_normalization
+from knapper.runtime.normalization import read_normalization, read_sides
 from knapper.runtime.precompiled import PrecompiledFile
 
 if TYPE_CHECKING:
@@ -37,6 +39,9 @@ class Model:
     ) -> None:
         self._file = data
         self._engine = engine = Engine(data, origin, threads, device=device, cores=cores)
+        sides = iter(read_sides(data))
+        for specs in engine.spec_sets:
+            specs[:] = [replace(spec, side=next(sides)) for spec in specs]
         self._input_check = InputCheck(
             engine._input_sets, engine.spec_sets, read_normalization(data)
         )
@@ -86,15 +91,18 @@ class Model:
         )
 
     def run_image(self, image: PathLike | ArrayLike) -> list[np.ndarray]:
-        """Runs on a picture file or an RGB height x width x 3 array, fitted to the input."""
-        from knapper.data.images import fit_picture  # OpenCV is slow to import
+        """Runs on a picture file or an RGB height x width x 3 array, fitted to the input.
 
-        if len(self.inputs) != 1:
+        Its size gives side inputs such as a Paddle detector's `scale_factor`.
+        """
+        from knapper.data.images import fit_with_sides  # OpenCV is slow to import
+
+        if (main := main_input(self._engine.specs)) is None:
             raise DataError(
                 f"The model has {len(self.inputs)} inputs. Use run(), with an array for each."
             )
         picture = Path(image) if isinstance(image, str | os.PathLike) else np.asarray(image)
-        return self.run(fit_picture(picture, self._engine.specs[0]))
+        return self.run(*fit_with_sides(picture, self._engine.specs, main))
 
     def set_priority(self, priority: int) -> None:
         """Above 0, its runs take turns with those of this process's other such models.

@@ -1,7 +1,8 @@
-"""The inputs' means and stds, which the native library applies but doesn't show."""
+"""The inputs' means, stds and kinds, which the native library doesn't show."""
 
 import os
 import struct
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,7 +15,18 @@ _FIELD = struct.Struct("<20s4xQQ")  # name, offset, count
 
 def read_normalization(file: bytes | PrecompiledFile) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each input of each set of shapes in turn, from a file that the library has accepted."""
+    means, stds = (
+        [np.frombuffer(data, "<f4") for data in _input_fields(file, name, 4)]
+        for name in (b"mean", b"std")
+    )
+    return list(zip(means, stds, strict=True))
 
+
+def read_sides(file: bytes | PrecompiledFile) -> list[str]:
+    return [data.decode(errors="replace") for data in _input_fields(file, b"side", 1)]
+
+
+def _input_fields(file: bytes | PrecompiledFile, wanted: bytes, item_size: int) -> Iterator[bytes]:
     def read(offset: int, size: int) -> bytes:
         if isinstance(file, PrecompiledFile):
             return os.pread(file.descriptor, size, offset)
@@ -22,13 +34,12 @@ def read_normalization(file: bytes | PrecompiledFile) -> list[tuple[np.ndarray, 
 
     (record_count,) = _HEADER.unpack(read(0, _HEADER.size))
     records = read(_HEADER.size, record_count * _RECORD.size)
-    found = []
     for kind, first, count in _RECORD.iter_unpack(records):
         if kind.startswith(b"input\0"):
             table = read(_HEADER.size + len(records) + first * _FIELD.size, count * _FIELD.size)
-            places: dict[bytes, tuple[int, int]] = {}
-            for name, offset, length in _FIELD.iter_unpack(table):
-                places.setdefault(name.partition(b"\0")[0], (offset, 4 * length))
-            mean, std = (np.frombuffer(read(*places[key]), "<f4") for key in (b"mean", b"std"))
-            found.append((mean, std))
-    return found
+            places = [
+                (offset, item_size * length)
+                for name, offset, length in _FIELD.iter_unpack(table)
+                if name.partition(b"\0")[0] == wanted
+            ]
+            yield read(*places[0]) if places else b""

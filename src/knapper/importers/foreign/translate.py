@@ -51,7 +51,10 @@ def translate(
     _check_operators(network, nodes)
 
     inputs = [name for name in dict.fromkeys([*network.inputs, *given, *constants]) if name in used]
-    shapes = _matched(named, [name for name in inputs if name not in constants], used)
+    free = [name for name in inputs if name not in constants]
+    if len(named) < len(free):  # then a shape without a name isn't meant for a side input
+        free.sort(key=lambda name: "side" in network.inputs.get(name, Port()).spec)
+    shapes = _matched(named, free, used)
     if len(shapes) == len(inputs):  # naming all the inputs also orders them
         inputs = list(shapes)
     ports = {name: network.inputs.get(name) or network.cuts.get(name) or Port() for name in inputs}

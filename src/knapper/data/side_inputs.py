@@ -1,0 +1,22 @@
+"""Inputs that tell a detector the size of its picture."""
+
+import numpy as np
+
+from knapper.errors import ModelError, shape_text
+from knapper.inputs import INPUT_SIZE, PICTURE_SIZE, SCALE, InputSpec
+
+
+def side_values(spec: InputSpec, fitted: tuple[int, ...], original: tuple[int, ...]) -> np.ndarray:
+    """For a picture of the `original` height and width that is stretched to the `fitted` ones.
+
+    Older models take a third value: the scale after the input's size, and 1 after the picture's.
+    """
+    scales = [new / old for new, old in zip(fitted, original, strict=True)]
+    rows = {SCALE: scales, INPUT_SIZE: [*fitted, min(scales)], PICTURE_SIZE: [*original, 1]}
+    row = rows.get(spec.side, [])
+    if len(spec.shape) != 2 or not 2 <= spec.shape[1] <= len(row):
+        raise ModelError(
+            f"A picture's size gives no values for the input '{spec.name}' "
+            f"({shape_text(spec.shape)}). Give an array for each input."
+        )
+    return np.tile(np.array(row[: spec.shape[1]], spec.dtype), (spec.shape[0], 1))
