@@ -183,3 +183,12 @@ def test_any_names_give_distinct_plain_files(tmp_path):
     for stem in stems:
         (tmp_path / f"{stem.casefold()}.npy").touch()
     assert len(list(tmp_path.iterdir())) == len(names) and "nul" not in stems
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_scalar_input_is_analyzed(dtype):
+    g = Graph()
+    g.returning(g.Mul(conv(g, g.input(1, 4, 8, 8)), g.input(low=0.5, high=2)))
+    _, _, traces = traced(g.convert(dtype), g.arrays)
+    (expected,) = g.expected()
+    np.testing.assert_allclose(traces[g.outputs[0]].found, expected, atol=0.03 * expected.max())

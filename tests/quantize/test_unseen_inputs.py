@@ -12,10 +12,10 @@ from tests.quantize.networks import build, samples
 
 def guarded(form, epsilon):
     g = Graph()
-    y = g.Relu(g.Conv(g.input(1, 3, 12, 12), g.random(16, 3, 3, 3)))
+    y = g.Relu(z := g.Conv(g.input(1, 3, 12, 12), g.random(16, 3, 3, 3)))
     peak = g.Add(g.ReduceMax(y, [1]), epsilon)
     y = {
-        "log": lambda: g.Log(g.Add(g.Mul(y, y), epsilon)),
+        "log": lambda: g.Log(g.Add(g.Mul(z, z), epsilon)),
         "divide": lambda: g.Div(y, peak),
         "root": lambda: g.Mul(y, g.Pow(peak, -0.5)),
     }[form]()
@@ -23,20 +23,15 @@ def guarded(form, epsilon):
 
 
 @pytest.mark.parametrize(
-    ("form", "epsilon", "options"),
-    [
-        ("log", 1e-10, {}),
-        ("log", 1e-5, {}),
-        ("divide", 1e-10, {}),
-        ("divide", 1e-5, {"time_budget": 0}),
-        ("root", 1e-10, {"time_budget": 300}),
-    ],
+    ("form", "epsilon"),
+    [("log", 1e-10), ("log", 1e-5), ("divide", 1e-10), ("divide", 1e-5), ("root", 1e-10)],
 )
-def test_a_float16_layer_keeps_the_epsilon_that_guards_it(form, epsilon, options):
+def test_a_float16_layer_keeps_the_epsilon_that_guards_it(form, epsilon):
     g = guarded(form, epsilon)
-    model = build(g, dataset=samples(g, range(8)), io="float16", **options).model
-    (found,) = model.run(np.zeros_like(g.arrays[0]))
-    assert np.isfinite(found).all()
+    model = build(g, dataset=samples(g, range(8)), io="float16", time_budget=300).model
+    blank = np.zeros_like(g.arrays[0])
+    (found,), (expected,) = model.run(blank), run_onnx(g.proto(), {"x0": blank})
+    np.testing.assert_allclose(found, expected, atol=0.05 * np.abs(expected).max() + 0.01)
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ class Tracer:
 
 
 def _without_nan(values: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(values, posinf=np.inf, neginf=-np.inf)
+    return np.asarray(np.nan_to_num(values, posinf=np.inf, neginf=-np.inf))
 
 
 def _loops(program: Program) -> dict[Tensor, SplitBatch]:
