@@ -55,7 +55,8 @@ def detector(g):
 
 def quantized(g):
     x = g.pair(g.input(1, 8, 6, 3))
-    x = g.pair(g.Relu(g.wrapped("Conv", x, g.stored(4, 3, 3, 3), pads=[1] * 4)))
+    x = g.pair(g.Pad(x, [0, 1, 1, 0, 0, 1, 1, 0]))
+    x = g.pair(g.Relu(g.wrapped("Conv", x, g.stored(4, 3, 3, 3))))
     y = g.pair(g.wrapped("Conv", x, g.stored(4, 4, 1, 1)))
     x = g.pair(g.Reshape(g.pair(g.Add(x, y)), [1, -1]))
     return g.returning(g.pair(g.MatMul(x, g.stored(192, 5, axis=1))))

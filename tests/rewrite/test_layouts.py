@@ -215,3 +215,36 @@ def test_a_quantized_model_keeps_its_grids():
         "transpose conv conv add reshape linear".split()
     )
     np.testing.assert_allclose(conversion.model.run(*g.arrays), g.expected(), atol=2**-5)
+
+
+@pytest.mark.parametrize(
+    ("fill", "shift", "folds"), [(0.0, 0, True), (0.3, 0, False), (0.0, 2, False)]
+)
+def test_padding_folds_across_a_pair_only_if_it_stays_zero(fill, shift, folds):
+    g = Nhwc()
+    x = g.Pad(g.input(*SHAPE), [0, 1, 1, 0, 0, 1, 1, 0], fill)
+    codes = g.QuantizeLinear(x, 0.05, np.array(3, np.int8))
+    g.returning(g.conv(g.DequantizeLinear(codes, 0.05, np.array(3 + shift, np.int8))))
+    assert ("Pad" not in operators(g)) == folds
+
+
+def test_a_heads_activation_moves_up_to_its_convolution():
+    g = Nhwc()
+    g.returning(g.Sigmoid(g.Reshape(g.conv(g.input(*SHAPE)), [2, -1, 2])))
+    assert " ".join(operators(g)) == "Transpose Conv Sigmoid Transpose Reshape"
+
+
+@pytest.mark.parametrize(
+    ("negative", "fuses"),
+    [
+        (lambda g, x: g.Mul(g.Mul(g.random(4), g.Sub(x, g.Abs(x))), 0.5), True),
+        (lambda g, x: g.Mul(g.Neg(g.random(1, 1, 4)), g.Relu(g.Neg(x))), True),
+        (lambda g, x: g.Mul(g.random(4), g.Sub(g.Abs(x), x)), False),
+        (lambda g, x: g.Mul(g.random(4), g.Relu(g.Mul(x, 2.0))), False),
+    ],
+)
+def test_tensorflows_spellings_of_prelu_become_one_layer(negative, fuses):
+    g = Nhwc()
+    x = g.conv(g.input(*SHAPE))
+    found = operators(g.returning(g.Add(g.Relu(x), negative(g, x))))
+    assert (found == ["Transpose", "Conv", "PRelu", "Transpose"]) == fuses

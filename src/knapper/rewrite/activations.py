@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import onnx_ir as ir
 from numpy.polynomial import Polynomial
 
 from knapper.graph.values import (
     attribute,
+    constant,
     operand,
     optional_operand,
     private_producer,
@@ -175,6 +177,33 @@ def fuse_tanh_gelu(node: ir.Node, make: Maker) -> ir.Value | None:
     for x, gate in _gated(node, 1):
         if _is_gelu_cubic(private_producer(gate, "Sigmoid"), x, 2):
             return make("Gelu", x, approximate="tanh")
+    return None
+
+
+def _negative_part(value: ir.Value, x: ir.Value, depth: int = 3) -> np.ndarray | None:
+    """k, if `value` is k * min(x, 0)."""
+    if node := private_producer(value, "Sub"):
+        size = private_producer(operand(node, 1), "Abs")
+        return np.array(2.0) if size and operand(node, 0) is operand(size, 0) is x else None
+    if node := private_producer(value, "Relu"):
+        return np.array(-1.0) if without_constant(operand(node, 0), "Mul", -1) is x else None
+    node = private_producer(value, "Mul")
+    for inner, factor in both_orders(node) if node and depth else ():
+        if (data := constant(factor)) is not None:
+            slope = _negative_part(inner, x, depth - 1)
+            return None if slope is None else np.asarray(slope * data)
+    return None
+
+
+@rule("Add")
+def fuse_prelu(node: ir.Node, make: Maker) -> ir.Value | None:
+    """Relu(x) + k * (x - Abs(x)) / 2, or Relu(x) - k * Relu(-x) -> PRelu(x, k)."""
+    for positive, negative in both_orders(node):
+        relu = private_producer(positive, "Relu")
+        if relu is None or positive.shape != node.outputs[0].shape:
+            continue
+        if (slope := _negative_part(negative, operand(relu, 0))) is not None:
+            return make("PRelu", operand(relu, 0), slope)
     return None
 
 

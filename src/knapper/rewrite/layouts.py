@@ -12,6 +12,7 @@ from knapper.graph.values import (
     name_of,
     operand,
     operands,
+    private_producer,
     producer,
     shape_of,
     static_shape,
@@ -152,6 +153,16 @@ class _Turner:
 
     def _constant(self, data: np.ndarray, reader: ir.Node) -> ir.Value:
         return self._editor.constant(np.array(data, order="C"), f"{reader.name}/constant")
+
+
+@rule("Sigmoid", "Tanh", "Relu")
+def activate_before_flattening(node: ir.Node, make: Maker) -> ir.Value | None:
+    """f(Reshape(Transpose(Conv(x)))) -> Reshape(Transpose(f(Conv(x)))), where the two can fuse."""
+    view = private_producer(operand(node, 0), *RESHAPES)
+    move = view and private_producer(operand(view, 0), "Transpose")
+    if not move or not private_producer(x := operand(move, 0), "Conv") or not static_shape(x):
+        return None
+    return make.reshape(make.like(move, make.like(node, x)), shape_of(node.outputs[0]))
 
 
 @rule("MatMul")

@@ -11,7 +11,9 @@ from knapper.graph.values import (
     constant,
     is_used,
     operand,
+    operands,
     optional_operand,
+    private_producer,
     producer,
     scalar,
     shape_of,
@@ -158,6 +160,25 @@ def spatial_reduction_as_pool(node: ir.Node, make: Maker) -> ir.Value | None:
         return None
     pooled = make("GlobalAveragePool" if node.op_type == "ReduceMean" else "GlobalMaxPool", x)
     return make.reshape(pooled, shape_of(node.outputs[0]))
+
+
+@rule("DequantizeLinear")
+def pad_after_rounding(node: ir.Node, make: Maker) -> ir.Value | None:
+    """Zeros padded before a quantization pair -> after it, where a Conv or pool can absorb them."""
+    rounder = private_producer(operand(node, 0), "QuantizeLinear")
+    pad = rounder and private_producer(operand(rounder, 0), "Pad")
+    readers = node.outputs[0].consumers()
+    if not (rounder and pad and readers) or any(each.op_type not in WINDOWED for each in readers):
+        return None
+    grid, fill = list(map(scalar, operands(node)[1:])), optional_operand(pad, 2)
+    if (
+        None in grid
+        or grid != list(map(scalar, operands(rounder)[1:]))
+        or (fill and scalar(fill) != 0)
+    ):
+        return None
+    codes = make.like(rounder, operand(pad, 0), *rounder.inputs[1:])
+    return make.like(pad, make.like(node, codes, *node.inputs[1:]), *pad.inputs[1:])
 
 
 @rule("Conv")
