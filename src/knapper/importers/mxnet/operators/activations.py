@@ -74,7 +74,7 @@ def softmax_layer(emit: Emitter, node: Node, x: Value) -> Value:
     settings: Settings = node.attributes
     if settings.choice("mode", "instance channel") == "channel" or settings.flag("multi_output"):
         return emit("Softmax", x, axis=1)
-    if settings.flag("preserve_shape"):
+    if node.op == "SoftmaxActivation" or settings.flag("preserve_shape"):
         return emit("Softmax", x, axis=-1)
     shape = emit.shape(x)
     rows = emit.reshape(x, [shape[0], math.prod(shape[1:])])

@@ -32,7 +32,8 @@ def is_channels_last(settings: Settings) -> bool:
 
 def per_axis(settings: Settings, key: str, count: int, default: int) -> list[int]:
     """A stride, dilation or padding, whose default is also its least value."""
-    found = settings.integers(key) or [default] * count
+    found = settings.integers(key)
+    found = [default] * count if set(found) <= {default} else found
     if len(found) != count or min(found) < default:
         raise Unsupported(f"its {key} {tuple(found)} doesn't suit {count} spatial axes")
     return found

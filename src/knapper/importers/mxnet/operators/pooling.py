@@ -57,6 +57,9 @@ def _windows(emit: Emitter, node: Node, x: Value, kind: str, kernel: list[int]) 
             )
         ends.append(max(pad, last + span - size))
     pool = partial(emit, kernel_shape=kernel, strides=strides)
+    if kind == "max" and node.op == "Pooling_v1" and any(pads):  # its padding is zeros
+        beyond = [end - pad for end, pad in zip(ends, pads, strict=True)]
+        return pool("MaxPool", emit("Pad", x, [0, 0, *pads] * 2), pads=[0] * len(pads) + beyond)
     if kind == "max":
         return pool("MaxPool", x, pads=pads + ends)
     if kind != "avg" or node.op == "Pooling_v1":  # these divide by the whole kernel
@@ -121,7 +124,7 @@ def bilinear_resize(emit: Emitter, node: Node, x: Value, like: Value | None = No
         axes = zip(("height", "width"), emit.shape(x)[2:], strict=True)
         sizes = [_new_size(settings, mode, axis, size) for axis, size in axes]
     aligned = settings.flag("align_corners", True)
-    return _resized(emit, x, sizes, "linear", "align_corners" if aligned else "half_pixel")
+    return _resized(emit, x, sizes, "linear", "align_corners" if aligned else "pytorch_half_pixel")
 
 
 def _new_size(settings: Settings, mode: str, axis: str, size: int) -> int:
