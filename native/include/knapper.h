@@ -116,7 +116,9 @@ KNAPPER_API knapper_status knapper_select_shape_set(knapper_model* model, int32_
 
 /* Copies `size` bytes of raw values, such as pixels, of any element type. The model applies its
  * mean and std and quantizes them. An input of whole numbers refuses values that its type can't
- * hold. An input keeps its value until it is set again. `data` may be NULL if `size` is 0. */
+ * hold. An input keeps its value until it is set again. `data` may be NULL if `size` is 0.
+ * If the source's input was quantized, and no mean or std was given, floats are real values and
+ * integers are its codes. For int8 codes, unsigned integers are 128 higher, as pixels are. */
 KNAPPER_API knapper_status knapper_set_input(knapper_model* model, int32_t index, const void* data,
                                              size_t size, int32_t type, uint32_t flags);
 KNAPPER_API knapper_status knapper_run(knapper_model* model);

@@ -98,6 +98,14 @@ void Context::set_input(int index, const void* data, size_t size, Element type, 
   if (flags & KNAPPER_CHANNELS_LAST && port.channel_axis < 0) {
     reject_argument("'" + port.name + "' has no channel axis");
   }
+  if (port.codes == Element::int8 && is_signed_integer(type) && !(flags & KNAPPER_NORMALIZED)) {
+    const HostValue pixels = as(Element::int8, HostValue(type, port.shape, data), port);
+    auto* const first = reinterpret_cast<uint8_t*>(pixels.data());
+    const size_t count = host_count(port.shape);
+    std::for_each(first, first + count, [](uint8_t& code) { code ^= 0x80; });
+    return set_input(index, first, count, Element::uint8, flags);
+  }
+  if (port.codes && is_real(type)) flags |= KNAPPER_NORMALIZED;
   input_is_set_[index] = false;
   if (port.on_host) {
     set_host_input(port, HostValue(type, port.shape, data), flags);

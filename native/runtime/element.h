@@ -46,4 +46,9 @@ constexpr bool is_real(Element element) {
   return element == Element::float32 || element == Element::float16 || element == Element::float64;
 }
 
+constexpr bool is_signed_integer(Element element) {
+  return element == Element::int8 || element == Element::int16 || element == Element::int32 ||
+         element == Element::int64;
+}
+
 }  // namespace knapper

@@ -62,6 +62,11 @@ Port read_port(const Record& record, const std::vector<Tensor>& tensors) {
           "an input has the wrong number of means");
   require(!port.on_host || is_real(port.element) || !port.normalizes(),
           "an input of whole numbers has a mean or std");
+  if (record.has("codes")) {
+    const std::string codes = record.text("codes");
+    require(codes == "int8" || codes == "uint8", "an input's codes are of an unknown type");
+    port.codes = codes == "int8" ? Element::int8 : Element::uint8;
+  }
   return port;
 }
 

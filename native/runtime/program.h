@@ -22,6 +22,8 @@ struct Port {
   int channel_axis = -1;
   bool bgr = false;
   std::vector<float> mean, std;  // one, or one per channel
+  // The source's own input type, if mean and std only stand for its quantization.
+  std::optional<Element> codes;
 
   bool normalizes() const;
 };

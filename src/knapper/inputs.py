@@ -28,6 +28,7 @@ class InputSpec:
     sample_layout: str | None = None  # "nchw" or "nhwc": a dataset's 4-D arrays may be either
     sample_shapes: tuple[tuple[int, ...], ...] = ()  # a dataset may have these too: the shape sets'
     side: str = ""  # one of SIDE_KINDS, if a picture's size gives its values
+    codes: str = ""  # "int8" or "uint8", if mean and std only stand for the source's quantization
 
     @property
     def picture_shape(self) -> tuple[int, int, int] | None:
@@ -48,6 +49,15 @@ class InputSpec:
         return np.array(self.mean, np.float32).reshape(shape), np.array(
             self.std, np.float32
         ).reshape(shape)
+
+    def as_raw(self, array: np.ndarray) -> np.ndarray:
+        """For a quantized source, its real values or its codes become codes from 0 to 255."""
+        if not self.codes or array.dtype == np.uint8:
+            return array
+        mean, std = self.mean_and_std
+        offset = 128 * (self.codes == "int8" and array.dtype.kind == "i")
+        raw = np.rint(array * std) + mean if array.dtype.kind == "f" else array + np.int64(offset)
+        return raw.clip(0, 255).astype(np.uint8)
 
     def normalize(self, raw: np.ndarray) -> np.ndarray:
         if self.dtype != "float32":

@@ -12,7 +12,7 @@ from benchmarks.formats import shared_models
 FLOAT_MODELS = {
     "caffe": "facemask_ssd mtcnn_onet ultraface_rfb320",
     "darknet": "mobilenetv2_yolov3_nano yolo_fastest_1.1 yoloface_500k_v2",
-    "mxnet": "lffd_head mtcnn_onet mtcnn_pnet",
+    "mxnet": "mtcnn_onet mtcnn_pnet",  # LFFD has a test of its own, since its reference is wrong
     "paddle": "facemask_ssd pplcnet_textline_ori ppocr_v2_cls ppyoloe_nms ppyoloe_raw",
     "tensorflow": "espcn_x2 facemask_ssd fsrcnn_x2 kws_ds_cnn_s",
     "tflite": "blazeface_fp16 resnet8_cifar10_float selfie_segmentation_fp16 vww_mobilenetv1_float",

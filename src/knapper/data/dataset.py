@@ -159,7 +159,7 @@ def read_entry(entry: Entry, spec: InputSpec, crop: bool = False) -> np.ndarray:
     if not np.isfinite(array).all():
         raise DataError(f"{origin} holds NaN or infinite values.")
     if np.dtype(spec.dtype).kind == "f":
-        return fitted
+        return spec.as_raw(fitted)
     with np.errstate(invalid="ignore"):
         exact = fitted.astype(spec.dtype)
     if not np.array_equal(exact, fitted):
@@ -210,6 +210,8 @@ def _synthetic(spec: InputSpec, generator: np.random.Generator) -> np.ndarray:
     kind = np.dtype(spec.dtype).kind
     if kind == "f" or (spec.dtype == "uint8" and spec.picture_shape):
         noise = smooth_noise(spec, generator)
+        if spec.codes:
+            return np.asarray(np.rint(noise * 255), np.uint8)
         is_pixels = kind != "f" or spec.pixels or max(map(abs, spec.mean + spec.std)) > 8
         return np.asarray(np.rint(noise * 255) if is_pixels else noise, spec.dtype)
     # Ones hide nothing as a mask, and are valid as a size, a count or a divisor.

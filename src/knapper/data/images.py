@@ -58,6 +58,8 @@ def fit_picture(picture: Path | np.ndarray, spec: InputSpec) -> np.ndarray:
     pixels = _with_channels(pixels, channels, spec.bgr)
     if pixels.shape[:2] != (height, width):
         pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
+    if spec.codes and pixels.dtype != np.uint8:  # floats would be taken for real values
+        pixels = np.rint(pixels).clip(0, 255).astype(np.uint8)
     pixels = pixels.reshape(*spec.shape[:-3], height, width, channels)
     return np.moveaxis(pixels, -1, spec.channel_axis or 0)
 

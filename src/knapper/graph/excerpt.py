@@ -43,11 +43,9 @@ def excerpt(
     graph.name = "excerpt"
     graph.input.extend(inputs)
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(outputs))
-    seen = set()
-    for index, node in enumerate(nodes):
-        ir.serde.serialize_node_into(written := graph.node.add(), node)
-        written.name += f"#{index}" if written.name in seen else ""  # they must be unique
-        seen.add(written.name)
+    for node in nodes:
+        ir.serde.serialize_node_into(graph.node.add(), node)
+    _name_apart(graph)
     for value in free_values(nodes):
         if (tensor := value.const_value) is None:
             continue
@@ -61,6 +59,17 @@ def excerpt(
             ir.serde.serialize_tensor_into(initializer := graph.initializer.add(), tensor)
         initializer.name = values.name_of(value)
     return model
+
+
+def _name_apart(graph: onnx.GraphProto) -> None:
+    """The nodes of one source layer share its name, which ONNX Runtime refuses."""
+    seen = set()
+    for index, node in enumerate(graph.node):
+        node.name += f"#{index}" if node.name in seen else ""
+        seen.add(node.name)
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _name_apart(attribute.g)
 
 
 def declared(value: ir.Value) -> onnx.ValueInfoProto:

@@ -13,7 +13,7 @@ from knapper.importers.custom import mark_custom_nodes
 from knapper.importers.floats import to_float32
 from knapper.importers.foreign import Network, Port
 from knapper.importers.foreign.translate import translate
-from knapper.importers.formats import Opened, open_model
+from knapper.importers.formats import NOTICE_KEY, Opened, open_model
 from knapper.importers.normalization import input_specs
 from knapper.importers.source import SourceModel
 from knapper.importers.weights import check_weights
@@ -55,6 +55,8 @@ def _bounded(
         set_boundary(model, (), (), {})
     else:
         model = network(inputs)
+        if opened.framework != "ONNX" and NOTICE_KEY in model.metadata_props:
+            notices = [model.metadata_props[NOTICE_KEY]]
         mark_custom_nodes(model)
         to_float32(model)
         keeps = options.keep_fixed_shapes and not options.shape_sets

@@ -25,6 +25,7 @@ _NO_SOURCES = {
 
 # Gives an ONNX model. It gets the input shapes that the user asks for, and may ignore them.
 Exporter = Callable[[Sequence[InputRequest]], ir.Model]
+NOTICE_KEY = "knapper.notice"  # in its metadata, a message for the user
 
 
 class Format(Protocol):

@@ -69,8 +69,9 @@ def _spec(
     like: InputSpec | None,
     port: Port,
 ) -> InputSpec:
+    codes = ""
     if not (mean or std):  # the two belong together, so the user's replace both
-        mean, std, bgr = port.mean, port.std, bgr or port.bgr
+        mean, std, bgr, codes = port.mean, port.std, bgr or port.bgr, port.codes
     name, shape = values.name_of(value), values.shape_of(value)
     count = max(len(mean), len(std), 1)
     if like is not None and len(like.shape) != len(shape):
@@ -111,7 +112,7 @@ def _spec(
     bgr = bgr and channels in (3, 4)
     pixels = pixels or (not normalizes and channels == 3 and _is_scaled_for_pixels(value))
     spec = InputSpec(name, shape, axis, tuple(mean), tuple(std), bgr, dtype, pixels=pixels)
-    return replace(spec, **port.spec)
+    return replace(spec, codes=codes, **port.spec)
 
 
 def _is_scaled_for_pixels(value: ir.Value) -> bool:

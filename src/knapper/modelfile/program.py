@@ -100,7 +100,8 @@ def _input_record(port: Input, tensor: int) -> Record:
             "batch": spec.batch,
             "pixels": spec.pixels,
         }
-        | ({"side": spec.side} if spec.side else {}),
+        | ({"side": spec.side} if spec.side else {})
+        | ({"codes": spec.codes} if spec.codes else {}),
     )
 
 
@@ -221,6 +222,7 @@ def _input(fields: dict[str, Any], tensor: Tensor) -> Input:
         fields["batch"].item(),
         bool(fields["pixels"].item()),
         side=str(fields.get("side", "")),
+        codes=str(fields.get("codes", "")),
     )
     return Input(spec, tensor)
 

@@ -30,7 +30,7 @@ class _Expectation:
     def __init__(
         self, info: TensorInfo, spec: InputSpec, mean: np.ndarray, std: np.ndarray
     ) -> None:
-        self.name = info.name
+        self.name, self.takes_codes = info.name, bool(spec.codes)
         self.stored = self.raw = (-math.inf, math.inf)
         self.is_mask = False
         if spec.dtype != "float32":
@@ -55,6 +55,10 @@ class _Expectation:
         return far & (values > _MASKED) if self.is_mask else far
 
     def complaint(self, array: np.ndarray, normalized: bool) -> str | None:
+        if self.takes_codes and not normalized:
+            if array.dtype.kind != "f":
+                return None
+            normalized = True
         if not array.size or (array.dtype == np.uint8 and self.fits_bytes and not normalized):
             return None
         low, high = self.stored if normalized else self.raw

@@ -15,7 +15,7 @@ from knapper.files import PathLike, write_file
 from knapper.inputs import main_input
 from knapper.runtime.engine import Engine, TensorInfo
 from knapper.runtime.input_check import InputCheck
-from knapper.runtime.normalization import read_normalization, read_sides
+from knapper.runtime.normalization import read_input_texts, read_normalization
 from knapper.runtime.precompiled import PrecompiledFile
 
 if TYPE_CHECKING:
@@ -39,9 +39,9 @@ class Model:
     ) -> None:
         self._file = data
         self._engine = engine = Engine(data, origin, threads, device=device, cores=cores)
-        sides = iter(read_sides(data))
+        sides, codes = (iter(read_input_texts(data, field)) for field in ("side", "codes"))
         for specs in engine.spec_sets:
-            specs[:] = [replace(spec, side=next(sides)) for spec in specs]
+            specs[:] = [replace(spec, side=next(sides), codes=next(codes)) for spec in specs]
         self._input_check = InputCheck(
             engine._input_sets, engine.spec_sets, read_normalization(data)
         )
@@ -72,6 +72,9 @@ class Model:
 
         Returns real values, in the source model's order, shapes and layout. If the model was
         converted for several sets of shapes, the arrays' shapes choose one.
+
+        For a quantized source that was given no mean or std, floats are real values, and
+        integers are its codes.
 
         Values far from those that it was calibrated on bring one warning on the "knapper" logger.
         """

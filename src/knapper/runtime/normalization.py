@@ -22,8 +22,8 @@ def read_normalization(file: bytes | PrecompiledFile) -> list[tuple[np.ndarray, 
     return list(zip(means, stds, strict=True))
 
 
-def read_sides(file: bytes | PrecompiledFile) -> list[str]:
-    return [data.decode(errors="replace") for data in _input_fields(file, b"side", 1)]
+def read_input_texts(file: bytes | PrecompiledFile, field: str) -> list[str]:
+    return [data.decode(errors="replace") for data in _input_fields(file, field.encode(), 1)]
 
 
 def _input_fields(file: bytes | PrecompiledFile, wanted: bytes, item_size: int) -> Iterator[bytes]:

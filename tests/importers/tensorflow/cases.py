@@ -57,6 +57,30 @@ def functions_of_two_values(g):
 
 
 @case
+def spelled_out_rectifiers(g):
+    x, slopes = g.input(1, 2, 2, 3), g.weights(3)
+    return [
+        g.Add(g.Relu(x), g.Mul(g.Mul(slopes, g.Sub(x, g.Abs(x))), 0.5)),
+        g.AddV2(g.Mul(g.Neg(slopes), g.Relu(g.Neg(g.Identity(x)))), g.Relu(x)),
+        g.Add(g.Maximum(0.0, x), g.Mul(slopes, g.Minimum(x, 0.0))),
+        g.Sub(g.Relu(x), g.Mul(0.1, g.Relu(g.Neg(x)))),
+        g.Maximum(g.Mul(0.2, x), x),
+    ]
+
+
+@case
+def not_quite_rectifiers(g):
+    x, y = g.input(2, 3), g.input(2, 3)
+    return [
+        g.Add(g.Relu(x), g.Minimum(y, 0.0)),
+        g.Add(g.Relu(x), g.Mul(g.weights(2, 1, 1), g.Minimum(x, 0.0))),
+        g.Add(g.Relu(x), g.Minimum(x, 0.5)),
+        g.Sub(g.Minimum(x, 0.0), g.Relu(x)),
+        g.Maximum(x, g.Mul(x, [0.5, 2.0, -1.0])),
+    ]
+
+
+@case
 def reductions(g):
     x = g.input(2, 3, 4, 2)
     return [

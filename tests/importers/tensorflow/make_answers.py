@@ -1,6 +1,6 @@
 """Stores TensorFlow's answers to the cases. Where it is installed, run this in the project's root:
 
-python -m tests.importers.tensorflow.make_answers
+TF_ENABLE_ONEDNN_OPTS=1 python -m tests.importers.tensorflow.make_answers
 """
 
 from pathlib import Path

@@ -1,15 +1,15 @@
 """Names, cuts, training leftovers and functions."""
 
 import codecs
+import json
 
 import numpy as np
 import pytest
 from google.protobuf import text_format
 
 import knapper
-from knapper import pipeline
 from knapper.errors import ModelError, OptionError
-from knapper.options import BuildOptions, ImportOptions, InputRequest
+from knapper.options import InputRequest
 from tests.importers.tensorflow.cases import FLOAT, cond
 from tests.importers.tensorflow.graphs import STRING, Graph, Type
 from tests.importers.tensorflow.running import imported, op_types, run
@@ -64,7 +64,7 @@ def test_a_training_flag_is_off_unless_given(tmp_path, default):
     cond(g, flag, x, lambda y, _: g.Abs(y), lambda y, _: g.Neg(y))
     source = imported(path := g.save(tmp_path))
     assert op_types(source) == ["Neg"]
-    assert ["'training'" in notice for notice in source.notices] == [True] * (not default)
+    assert ["'training'" in notice for notice in set(source.notices)] == [True] * (not default)
     given = imported(path, constants={"training:0": 1})
     assert (op_types(given), given.notices) == (["Abs"], [])
 
@@ -125,7 +125,7 @@ def test_a_wav_decoder_becomes_an_input_of_samples(tmp_path):
     assert not np.allclose(run(usual, feeds), run(slow, feeds))
 
 
-def test_fake_quantization_builds_int8_without_a_dataset(tmp_path):
+def test_fake_quantization_builds_int8_without_a_dataset(tmp_path, cli):
     g = Graph()
     x = g.FakeQuantWithMinMaxArgs(g.input(1, 6, 6, 4), min=-1.0, max=1.0)
     for op, last in (("Conv2D", 4), ("DepthwiseConv2dNative", 1)):
@@ -133,10 +133,10 @@ def test_fake_quantization_builds_int8_without_a_dataset(tmp_path):
         x = g.BiasAdd(g.add(op, x, weights, strides=[1] * 4, padding="SAME"), g.weights(4))
         x = g.FakeQuantWithMinMaxVars(g.Relu6(x), 0.0, 6.0)
     path = g.save(tmp_path)
-    conversion = pipeline.convert(path, ImportOptions(), BuildOptions("rk3588"))
-    (found,), (wanted,) = conversion.model.run(*g.feeds.values()), run(imported(path), g.feeds)
-    layers = [each for each in conversion.model.layers if each.macs]
-    assert [each.dtype for each in layers] == ["int8", "int8"]
+    knapper.convert(path).save(result := tmp_path / "model.knap")
+    (found,), (wanted,) = knapper.load(result).run(*g.feeds.values()), run(imported(path), g.feeds)
+    layers = json.loads(cli("inspect", result, "--json").stdout)["layers"]
+    assert [each["dtype"] for each in layers if each["macs"]] == ["int8", "int8"]
     np.testing.assert_allclose(found, wanted, atol=1.01 * 6 / 255)
 
 

@@ -28,6 +28,11 @@ def test_space_to_batch_becomes_dilation(tmp_path):
     assert not {"Reshape", "Pad", "Slice"} & set(op_types(source))
 
 
+def test_spelled_out_rectifiers_become_one_layer(tmp_path):
+    graph, outputs = build("spelled_out_rectifiers")
+    assert op_types(imported(graph.save(tmp_path), outputs=outputs)) == ["PRelu"] * len(outputs)
+
+
 def test_strided_slices_are_numpys(tmp_path):
     g = Graph()
     x, random = g.input(4, 5, 6), g.random

@@ -184,10 +184,10 @@ def _upsample(emit: Emitter, node: Node, x: ir.Value) -> ir.Value:
 def _reorg(emit: Emitter, node: Node, x: ir.Value) -> ir.Value:
     section = node.attributes.section
     section.refuse("flatten", "extra")
+    if node.op == "reorg3d":
+        section.refuse("reverse")
     stride, reverse = section.size("stride"), bool(section.integer("reverse"))
-    return reorganized(
-        emit, _as_map(emit, x), stride, reverse, scrambled=(node.op == "reorg") != reverse
-    )
+    return reorganized(emit, _as_map(emit, x), stride, reverse, scrambled=node.op == "reorg")
 
 
 @CONVERTERS.of("crop")

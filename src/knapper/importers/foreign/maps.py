@@ -27,16 +27,15 @@ def reorganized(
 ) -> ir.Value:
     """Space to depth, or the reverse.
 
-    YOLOv2's is scrambled: it reads its input as if that had another shape, and its weights were
-    trained so.
+    YOLOv2's is scrambled on the way to depth: it reads its input as if that had another shape.
     """
     batch, channels, height, width = shape = emit.shape(x)
-    deep = (batch, channels * stride**2, height // stride, width // stride)
-    wide = (batch, channels // stride**2, height * stride, width * stride)
-    uneven_map, uneven_depth = height % stride or width % stride, channels % stride**2
-    if (uneven_map and (scrambled or not reverse)) or (uneven_depth and (scrambled or reverse)):
+    uneven_map = not reverse and (height % stride or width % stride)
+    if uneven_map or ((scrambled or reverse) and channels % stride**2):
         raise Unsupported(f"its stride of {stride} doesn't divide {shape_text(shape)}")
+    if reverse:
+        return emit("DepthToSpace", x, blocksize=stride)
     if scrambled:
-        x = emit.reshape(x, deep if reverse else wide)
-    y = emit("DepthToSpace" if reverse else "SpaceToDepth", x, blocksize=stride)
-    return emit.reshape(y, wide if reverse else deep)
+        x = emit.reshape(x, (batch, channels // stride**2, height * stride, width * stride))
+    y = emit("SpaceToDepth", x, blocksize=stride)
+    return emit.reshape(y, (batch, channels * stride**2, height // stride, width // stride))

@@ -42,7 +42,7 @@ class Port:
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
     bgr: bool = False
-    codes: bool = False  # that mean and std are the source's own quantization, as for uint8
+    codes: str = ""  # their type, if mean and std are the source's own quantization, as for uint8
     spec: Mapping[str, Any] = field(default_factory=dict)  # further fields of its InputSpec
 
 

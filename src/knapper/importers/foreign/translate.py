@@ -210,7 +210,8 @@ def _fixed(
     )
     emitter.graph.inputs.append(value)
     make_constant(emitter.graph, value, data)
-    return emitter.graph.initializers[name]
+    emitter.graph.register_initializer(value)
+    return value
 
 
 def _convert(
@@ -244,7 +245,8 @@ def _convert(
         try:
             operands = [value_of(name) if name else None for name in node.inputs]
             emitter.layer = node.name
-            found = network.converters[node.op](emitter, node, *operands)
+            with np.errstate(all="ignore"):  # later stages name what is infinite
+                found = network.converters[node.op](emitter, node, *operands)
             for name, result in zip(
                 node.outputs, found if isinstance(found, list | tuple) else [found], strict=False
             ):

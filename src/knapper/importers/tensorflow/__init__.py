@@ -54,4 +54,4 @@ def _kind(path: Path, head: bytes) -> str | None:
     if _KERAS_ARCHIVE.match(head):
         return "keras"
     text = head.replace(b"\0", b"").decode("ascii", "ignore")  # also drops a byte order mark
-    return "text" if _TEXT.match(re.sub(r"#.*", "", text)) else None
+    return "text" if _TEXT.match(re.sub(r"#[^\r\n]*", "", text)) else None

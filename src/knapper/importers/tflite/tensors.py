@@ -92,7 +92,7 @@ class Tensor:
         if self.is_quantized and self.type in ("int8", "uint8"):
             scale, zero_point = self.grid()
             port.mean = [zero_point.item() + 128 * (self.type == "int8")]
-            port.std, port.codes = [1 / float(scale)], True
+            port.std, port.codes = [1 / float(scale)], self.type
         return port
 
     def stored(self) -> np.ndarray:

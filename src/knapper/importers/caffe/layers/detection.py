@@ -111,7 +111,10 @@ def _detection_output(
         )
         for image in range(batch)
     ]
-    return emit("Unsqueeze", emit("Concat", *rows, axis=0) if rows[1:] else rows[0], [0, 1])
+    table = emit("Concat", *rows, axis=0) if rows[1:] else rows[0]
+    if (limit := settings.integer("keep_top_k", -1)) > 0:
+        table = _filled(emit, table, batch * limit, 7)
+    return emit("Unsqueeze", table, [0, 1])
 
 
 def _detections(
@@ -138,15 +141,16 @@ def _detections(
         settings.number("confidence_threshold", float(np.finfo(np.float32).min)),
     )
     chosen = emit("Gather", chosen, [0, 2], axis=1)
+    kept = emit("Shape", chosen, end=1)
     if (limit := settings.integer("keep_top_k", -1)) >= 0:
-        kept = emit("Min", emit("Shape", chosen, end=1), [limit])
-        best = emit.several(2, "TopK", emit("GatherND", scores, chosen), kept)[1]
-        chosen = emit("Gather", chosen, emit.several(2, "TopK", best, kept, largest=0)[0])
+        kept = emit("Min", kept, [limit])
+    best, order = emit.several(2, "TopK", emit("GatherND", scores, chosen), kept)
+    chosen = emit("Gather", chosen, order)
     identities = np.column_stack([np.full(len(labels), image), labels]).astype(np.float32)
     return emit(
         "Concat",
         emit("Gather", identities, emit("Gather", chosen, np.int64(0), axis=1)),
-        emit("Unsqueeze", emit("GatherND", scores, chosen), [1]),
+        emit("Unsqueeze", best, [1]),
         emit("GatherND", boxes, chosen),
         axis=1,
     )

@@ -115,7 +115,7 @@ def _resize(emit: Emitter, layer: Layer, x: ir.Value) -> ir.Value:
 def _reorg(emit: Emitter, layer: Layer, x: ir.Value) -> ir.Value:
     settings = layer.settings("reorg")
     stride, reverse = settings.size("stride", 2), settings.flag("reverse", False)
-    return reorganized(emit, x, stride, reverse, scrambled=not reverse)
+    return reorganized(emit, x, stride, reverse, scrambled=True)
 
 
 @converts("ROIPooling")

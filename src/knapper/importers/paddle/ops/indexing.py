@@ -30,6 +30,8 @@ def _sliced(emit: Emitter, call: Call, x: ir.Value) -> ir.Value:
     for index, axis in enumerate(axes):
         if axis in dropped and starts[index] == -1:  # x[-1] is stored as x[-1:0]
             ends[index] = 2**62
+        elif steps and steps[index] < 0 and ends[index] == -1:  # backwards, -1 is before the first
+            ends[index] = -(2**62)
     if not axes:
         return x
     found = emit("Slice", x, vector(emit, starts), vector(emit, ends), axes, steps or None)

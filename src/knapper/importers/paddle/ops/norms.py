@@ -1,6 +1,5 @@
 """Normalizations."""
 
-
 import onnx_ir as ir
 
 from knapper.importers.foreign import Emitter, Unsupported

@@ -7,6 +7,7 @@ from knapper.importers.tensorflow.ops import (
     flow,
     movement,
     quantization,
+    rectifiers,
     windows,
 )
 from knapper.importers.tensorflow.ops.registry import CONVERTERS
@@ -19,5 +20,6 @@ __all__ = [
     "flow",
     "movement",
     "quantization",
+    "rectifiers",
     "windows",
 ]

@@ -19,17 +19,15 @@ from knapper.importers.tensorflow.ops.registry import (
 )
 
 _SAME_NAME = (
-    "Abs Acos Add Asin Atan Ceil Cos Cosh Elu Equal Erf Exp Floor Greater Less Log LogSoftmax Mul "
-    "Neg Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Sub "
+    "Abs Acos Asin Atan Ceil Cos Cosh Elu Equal Erf Exp Floor Greater Less Log LogSoftmax Mul "
+    "Neg Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt "
     "Tan Tanh"
 ).split()
 _DIRECT = {name: name for name in _SAME_NAME} | {
-    "AddV2": "Add",
     "Div": "Div",
     "RealDiv": "Div",
     "Inv": "Reciprocal",
     "Rint": "Round",
-    "Maximum": "Max",
     "Minimum": "Min",
     "GreaterEqual": "GreaterOrEqual",
     "LessEqual": "LessOrEqual",
