@@ -66,7 +66,7 @@ def export(
     options = compile_options(vendor_options, time_limit, wanted=file_format == "rknn")
     # NAME.onnx is likely to be the source model.
     output = output or Path(f"{model.stem}.{'qdq.onnx' if file_format == 'onnx' else file_format}")
-    check_output(output, source=model)
+    check_output(output, model)
     load_custom_ops(custom_ops)
     data = load(model)._data
     program = read_program(data, str(model))

@@ -12,7 +12,11 @@ def side_values(spec: InputSpec, fitted: tuple[int, ...], original: tuple[int, .
     Older models take a third value: the scale after the input's size, and 1 after the picture's.
     """
     scales = [new / old for new, old in zip(fitted, original, strict=True)]
-    rows = {SCALE: scales, INPUT_SIZE: [*fitted, min(scales)], PICTURE_SIZE: [*original, 1]}
+    rows: dict[str, list[float]] = {
+        SCALE: scales,
+        INPUT_SIZE: [*fitted, min(scales)],
+        PICTURE_SIZE: [*original, 1],
+    }
     row = rows.get(spec.side, [])
     if len(spec.shape) != 2 or not 2 <= spec.shape[1] <= len(row):
         raise ModelError(

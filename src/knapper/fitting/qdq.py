@@ -33,7 +33,8 @@ def pairs_as_clips(editor: Editor) -> dict[str, Grid]:
     """Returns the grids of activations, by name.
 
     A pair rounds and saturates, and quantizers let it stand in for a Relu. The Clip keeps that part
-    of its meaning in any type, and keeps layers from being fused across it. On the host it rounds too.
+    of its meaning in any type, and keeps layers from being fused across it. On the host it also
+    rounds.
     """
     grids = {}
     for node in list(editor.graph):

@@ -1,4 +1,4 @@
-"""Writes answers.npz with AlexeyAB's Darknet, built by `make LIBSO=1`.
+"""Writes answers.npz with the shared library of AlexeyAB's Darknet.
 
 python -m tests.importers.darknet.make_answers PATH/libdarknet.so
 """

@@ -36,7 +36,7 @@ class Tensor(int):
 
 
 class File:
-    """As an operand, an array is a constant, a list or number an int32 one, and None is left out."""
+    """As an operand, an array is a constant, a list or number an int32 one; None is left out."""
 
     def __init__(self, seed=0):
         self.rng = np.random.default_rng(seed)

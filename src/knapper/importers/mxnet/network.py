@@ -34,7 +34,7 @@ def network_of(
 ) -> Network:
     layers = symbol.layers
     names = _tensor_names(symbol)
-    nodes, aliases = [], {}
+    nodes, aliases = [], dict[str, str]()
     for number, layer in enumerate(layers):
         if layer.op != _VARIABLE:
             own = names[number]

@@ -134,7 +134,7 @@ def _nodes(program: Program) -> tuple[list[Node], dict[str, str]]:
         defined.update(writes)
 
     remaining = Counter(name for step in steps for name in step.writes)
-    nodes = []
+    nodes: list[Node] = []
     for step in steps:
         inputs = [latest.get(name, name) for name in step.reads]
         for name in step.writes:

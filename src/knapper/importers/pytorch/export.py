@@ -206,7 +206,7 @@ def _set_ports(model: ir.Model, sample: Tensors, outputs: list[str], by_name: bo
 
 
 def _compare(label: str, model: ir.Model, sample: Tensors, expected: Tensors) -> None:
-    """The later stages take the ONNX model for the truth, so this is the only check against torch."""
+    """Later stages take the ONNX model for the truth, so this is the only check against torch."""
     to_float32(model)
     kinds = {node.op_type for node in model.graph.all_nodes()}
     tolerance = _QUANTIZED_TOLERANCE if "DequantizeLinear" in kinds else _TOLERANCE
@@ -220,7 +220,8 @@ def _compare(label: str, model: ir.Model, sample: Tensors, expected: Tensors) ->
         if not kinds & _STEPWISE:
             raise ModelError(f"{finding}. PyTorch's exporter misreads one of its operators.")
         model.metadata_props[NOTICE_KEY] = (
-            f"{finding}. It rounds, sorts or compares, which may be the cause. Check it on real data."
+            f"{finding}. It rounds, sorts or compares, which may be the cause. Check it on real "
+            "data."
         )
 
 

@@ -174,7 +174,7 @@ def _for_inference(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def _of_eager(module: torch.nn.Module, label: str) -> Program:
-    inputs, by_position = [], []
+    inputs: list[Input] = []
     for name, each in inspect.signature(module.forward).parameters.items():
         if each.kind is each.VAR_POSITIONAL:
             by_position = [f"{name}{index}" for index in range(16)]

@@ -93,8 +93,8 @@ def _listing(label: str, refused: Sequence[tuple[Step, str]]) -> str:
         groups[name_of(step.operator)].append((step.layer, cause))
     entries = []
     for name, ((layer, cause), *more) in groups.items():
-        notes = [layer and f"after '{layer}'", more and f"{len(more) + 1} times", cause]
-        detail = ", ".join(filter(None, map(lambda note: note or "", notes)))
+        notes = [layer and f"after '{layer}'", f"{len(more) + 1} times" if more else "", cause]
+        detail = ", ".join(filter(None, notes))
         entries.append(f"{name} ({detail})" if detail else name)
     return (
         f"{label} has PyTorch operators that Knapper can't read: {'; '.join(entries)}. Replace "

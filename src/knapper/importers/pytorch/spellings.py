@@ -4,6 +4,7 @@ Each is a function of the operator's arguments, made of operators that the expor
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,10 @@ SPELLINGS: Spellings = {
 }
 
 
+def _with_defaults(given: Sequence[Any], *defaults: Any) -> list[Any]:
+    return [*given, *defaults[len(given) :]]
+
+
 @spelling(SPELLINGS, "aten::copy")
 def _copy(target: torch.Tensor, source: torch.Tensor, *_: Any) -> torch.Tensor:
     source = source if source.dtype == target.dtype else source.to(target.dtype)
@@ -42,7 +47,7 @@ def _copy(target: torch.Tensor, source: torch.Tensor, *_: Any) -> torch.Tensor:
 
 @spelling(SPELLINGS, "aten::conv1d aten::conv2d aten::conv3d")
 def _convolution(x: torch.Tensor, weight: torch.Tensor, *rest: Any) -> torch.Tensor:
-    bias, stride, padding, dilation, groups = (*rest, *(None, 1, 0, 1, 1)[len(rest) :])
+    bias, stride, padding, dilation, groups = _with_defaults(rest, None, 1, 0, 1, 1)
     kernel = sizes(weight)[2:]
     if padding == "same":
         steps = np.resize(dilation, len(kernel)).tolist()
@@ -161,7 +166,7 @@ def _rms_norm(x: torch.Tensor, shape: list[int], weight: Any = None, epsilon: An
 def _attention(*arguments: Any) -> tuple[torch.Tensor, torch.Tensor]:
     """The fused form that nn.MultiheadAttention takes when it needs no gradients."""
     query, key, value, width, heads, weights, biases, last_weight, last_bias, *rest = arguments
-    mask, _, averaged, mask_type = (*rest, *(None, True, True, None)[len(rest) :])
+    mask, _, averaged, mask_type = _with_defaults(rest, None, True, True, None)
     batch = sizes(query)[0]
     query, key, value = (
         functional.linear(x, weight, bias).reshape(batch, -1, heads, width // heads).transpose(1, 2)

@@ -8,6 +8,7 @@ import numpy as np
 from knapper.errors import ModelError
 from knapper.files import read_file
 from knapper.importers.foreign import Network, Node, Port, Unsupported
+from knapper.importers.foreign.network import Converter
 from knapper.importers.tflite import (  # noqa: F401  they register their converters
     NAME,
     arithmetic,
@@ -27,7 +28,10 @@ from knapper.importers.tflite.tensors import Tensor
 _DEEPEST_CALL = 8
 _MOST_TENSORS = 2**18
 _CONSTANT, _COPY = "constant", "copy"
-_CONVERTERS = {name: with_roundings(each) for name, each in CONVERTERS.items()} | {
+_CONVERTERS: dict[str, Converter] = {
+    name: with_roundings(each) for name, each in CONVERTERS.items()
+}
+_CONVERTERS |= {
     _CONSTANT: lambda e, node: constant(e, *node.attributes),
     _COPY: lambda e, node, *operands: operands,
 }

@@ -126,7 +126,7 @@ class Tensor:
         return np.zeros(self.shape, dtype)
 
     def _dense(self, flat: np.ndarray, sparsity: SimpleNamespace) -> np.ndarray:
-        """The values are the leaves of a tree with a level for each axis, and each axis of a block."""
+        """The values are a tree's leaves. It has a level for each axis, and each of a block."""
         dense, rank = self._zeros(flat.dtype), len(self.shape)
         levels = dict(zip(sparsity.order.tolist(), sparsity.levels, strict=True))
         paths = np.zeros((1, 0), np.int64)

@@ -65,7 +65,7 @@ def prior_box(emit: Emitter, call: Call, x: ir.Value, image: ir.Value) -> tuple[
     steps = np.array([call.number("step_w", 0), call.number("step_h", 0)])
     steps = steps if steps.all() else whole / cells[::-1]
     centres = (
-        np.stack(np.indices(cells)[::-1], -1)[:, :, None] + call.number("offset", 0.5)
+        np.moveaxis(np.indices(cells)[::-1], 0, -1)[:, :, None] + call.number("offset", 0.5)
     ) * steps
     half = np.array(sizes) / 2
     boxes = np.concatenate([(centres - half) / whole, (centres + half) / whole], -1)

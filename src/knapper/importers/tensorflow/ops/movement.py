@@ -147,7 +147,7 @@ def _strided_slice(emit: Emitter, node: Node, x: Value, *bounds: Value) -> Value
         return bool(node.attributes.get(f"{mask}_mask", 0) >> entry & 1)
 
     taking = sum(not (marked("ellipsis", n) or marked("new_axis", n)) for n in range(len(entries)))
-    cuts, dropped, added = [], [], list[int]()
+    cuts, dropped, added = [], list[int](), list[int]()
     axis = 0
     for entry, (begin, end, step) in enumerate(entries):
         if marked("ellipsis", entry):
