@@ -83,7 +83,9 @@ def measure(source: SharedModel, toolkit: Toolkit) -> list[str]:
         others = [(photo, *source.arrays[1:]) for photo in photos] if "mean" in source.input else []
         model = source.convert(dataset=[tuple(source.arrays), *others])
         cells.append(f"{source.error(model):.2%}")
-    audit = compile_with(toolkit, decode(model._data), sample=source.arrays)
+    program = decode(model._data)
+    sample = [p.spec.as_raw(a) for p, a in zip(program.inputs, source.arrays, strict=True)]
+    audit = compile_with(toolkit, program, sample=sample)
     return [*cells, audit.summary, "; ".join(audit.findings)]
 
 

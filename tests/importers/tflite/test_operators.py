@@ -31,7 +31,8 @@ def test_codes_are_those_of_litert():
 @pytest.mark.parametrize(
     "op",
     """ABS CEIL COS ELU EXP FLOOR GELU HARD_SWISH LOG LOGISTIC LOG_SOFTMAX NEG RELU RELU6
-    RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN SQRT SQUARE TANH ZEROS_LIKE L2_NORMALIZATION""".split(),
+    RELU_0_TO_1 RELU_N1_TO_1 ROUND RSQRT SIGN SIN SQRT SQUARE TANH ZEROS_LIKE
+    L2_NORMALIZATION""".split(),
 )
 def test_functions(op):
     f = File()

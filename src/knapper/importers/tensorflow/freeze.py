@@ -93,9 +93,6 @@ def _refuse_code(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _traced(tf: Any, model: Any) -> tuple[Any, list[str]]:
-    for layer in model._flatten_layers():
-        if hasattr(layer, "unroll") and _has_fixed_steps(model):
-            layer.unroll = True  # Knapper reads no loops
     specs = [tf.TensorSpec(e.shape, e.dtype, e.name.split(":")[0]) for e in model.inputs]
     structure = getattr(model, "input", None)
 
@@ -106,10 +103,6 @@ def _traced(tf: Any, model: Any) -> tuple[Any, list[str]]:
 
     names = list(getattr(model, "output_names", None) or [])
     return tf.function(run, autograph=False).get_concrete_function(*specs), names
-
-
-def _has_fixed_steps(model: Any) -> bool:
-    return all(None not in tuple(each.shape)[1:] for each in model.inputs)
 
 
 def _summary(failure: Exception) -> str:

@@ -13,6 +13,7 @@ from knapper.importers.foreign import Node
 from knapper.importers.tensorflow import schema
 
 CHOICE = "If"  # takes a condition, the value if it holds, and the value if not
+LOOP = "While"  # see loops.py
 
 _MOST_NODES, _DEEPEST_CALL = 200_000, 32
 # Inside a function, an operator's results go by their names. The first has no offset.
@@ -20,6 +21,7 @@ _RESULT_OFFSETS = {
     "output_true": 1,
     "value_index": 1,
     "indices": 1,
+    "flow": 1,
     "sample_rate": 1,
     "batch_mean": 1,
     "batch_variance": 2,
@@ -118,11 +120,33 @@ def _flattened(path: Path, proto: Any) -> Graph:
                 for index, pair in enumerate(pairs):
                     add(f"{name}/choice_{index}", CHOICE, [inputs[0], *pair], {})
                 add(name, "IdentityN", [f"{name}/choice_{n}" for n in range(len(pairs))], {})
+            elif node.op in ("While", "StatelessWhile"):
+                add_ring(name, inputs, attributes, depth)
             elif node.op in functions or node.op in ("PartitionedCall", "StatefulPartitionedCall"):
                 called = node.op if node.op in functions else attributes.get("f")
                 add(name, "IdentityN", list(call(called, name, inputs, depth)), {})
             else:
                 add(name, node.op, inputs, attributes)
+
+    def add_ring(name: str, inputs: list[str], attributes: dict[str, Any], depth: int) -> None:
+        """A loop of functions, as TensorFlow 1 spells it."""
+        merges, switches, exits = (
+            [f"{name}/{role}_{index}" for index in range(len(inputs))]
+            for role in ("Merge", "Switch", "Exit")
+        )
+        test = list(call(attributes.get("cond"), f"{name}/cond", merges, depth))
+        add(f"{name}/LoopCond", "LoopCond", test, {})
+        following = call(
+            attributes.get("body"), f"{name}/body", [f"{s}:1" for s in switches], depth
+        )
+        for first, later, merge, switch, last in zip(
+            inputs, following, merges, switches, exits, strict=False
+        ):
+            add(f"{merge}/next", "NextIteration", [later], {})
+            add(merge, "Merge", [first, f"{merge}/next"], {})
+            add(switch, "Switch", [merge, f"{name}/LoopCond"], {})
+            add(last, "Exit", [switch], {})
+        add(name, "IdentityN", exits, {})
 
     def call(called: object, name: str, inputs: list[str], depth: int) -> Iterator[str]:
         if not isinstance(called, str) or (function := functions.get(called)) is None:

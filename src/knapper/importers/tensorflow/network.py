@@ -10,6 +10,7 @@ import numpy as np
 from knapper.importers.foreign import Network, Node, Port
 from knapper.importers.tensorflow import inference_mode, schema
 from knapper.importers.tensorflow.graph_file import Graph, split_name, tensor_name
+from knapper.importers.tensorflow.loops import gather_loops
 from knapper.importers.tensorflow.ops import CONVERTERS
 from knapper.importers.tensorflow.ops.dilation import fold_space_to_batch
 
@@ -20,7 +21,7 @@ _LAST_VERSION_WITHOUT_SCALARS = 21  # until then, an input's empty shape meant a
 _SOURCES = ("Placeholder", "PlaceholderV2")
 _NO_RESULTS = frozenset(
     "NoOp Assert Save SaveV2 SaveSlices MergeV2Checkpoints Assign AssignAdd AssignSub "
-    "AssignVariableOp Switch ScalarSummary HistogramSummary ImageSummary MergeSummary".split()
+    "AssignVariableOp Switch Exit ScalarSummary HistogramSummary ImageSummary MergeSummary".split()
 )
 _TWO_RESULTS = ("Switch", "RefSwitch", "TopKV2", "DecodeWav")
 _GIVE_BOOLEANS = ("Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual")
@@ -45,6 +46,7 @@ def of(original: Graph, constants: Mapping[str, Any] | None = None) -> Network:
     inference_mode.drop_dropout(graph)
     fold_space_to_batch(graph)
     _name_outputs(graph, readers)
+    gather_loops(graph, CONVERTERS)
     inputs = _inputs(graph, readers)
     inner = [node for node in nodes.values() if node.name not in inputs]
     inner += [_sample_rate(node) for node in nodes.values() if node.op == "DecodeWav"]
@@ -54,7 +56,12 @@ def of(original: Graph, constants: Mapping[str, Any] | None = None) -> Network:
         "TensorFlow",
         inputs,
         inner,
-        [tensor for name in ends for tensor in nodes[name].outputs if tensor in varying],
+        [
+            tensor
+            for node in filter(None, map(nodes.get, ends))
+            for tensor in node.outputs
+            if tensor in varying
+        ],
         CONVERTERS,
         aliases={f"{name}:0": name for name in nodes},
         cuts={name: _port(node, n) for node in inner for n, name in enumerate(node.outputs)},

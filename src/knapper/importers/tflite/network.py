@@ -31,10 +31,8 @@ _CONSTANT, _COPY = "constant", "copy"
 _CONVERTERS: dict[str, Converter] = {
     name: with_roundings(each) for name, each in CONVERTERS.items()
 }
-_CONVERTERS |= {
-    _CONSTANT: lambda e, node: constant(e, *node.attributes),
-    _COPY: lambda e, node, *operands: operands,
-}
+_CONVERTERS[_CONSTANT] = lambda e, node: constant(e, *node.attributes)
+_CONVERTERS[_COPY] = lambda e, node, *operands: operands
 
 
 def read_network(path: Path) -> Network:

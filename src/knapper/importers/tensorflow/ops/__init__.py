@@ -8,6 +8,7 @@ from knapper.importers.tensorflow.ops import (
     movement,
     quantization,
     rectifiers,
+    repetition,
     windows,
 )
 from knapper.importers.tensorflow.ops.registry import CONVERTERS
@@ -21,5 +22,6 @@ __all__ = [
     "movement",
     "quantization",
     "rectifiers",
+    "repetition",
     "windows",
 ]

@@ -38,7 +38,7 @@ def _variable(emit: Emitter, node: Node) -> None:
 
 @converts(
     *"Identity StopGradient PreventGradient Snapshot CheckNumerics EnsureShape Print "
-    "ReadVariableOp PlaceholderWithDefault".split()
+    "ReadVariableOp PlaceholderWithDefault Enter NextIteration".split()
 )
 def _copy(emit: Emitter, node: Node, x: Value, *printed: Value) -> Value:
     if notice := node.attributes.get("notice"):
