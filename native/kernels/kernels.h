@@ -64,8 +64,8 @@ enum class Operator { add, sub, mul, div, max, min, prelu };
 struct Epilogue {
   const float* multipliers;  // per channel for integer sums; null for float sums
   Activation activation;
-  Coding output;
-  bool direct;  // the multipliers lead straight to int8 codes, which stop at low and high
+  Coding output;  // f32 stands for the sums as they are: int32 or float
+  bool direct;    // the multipliers lead straight to int8 codes, which stop at low and high
   int32_t low, high;
 };
 

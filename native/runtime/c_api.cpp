@@ -4,6 +4,7 @@
 #include "runtime/compression.h"
 #include "runtime/error.h"
 #include "runtime/mapped_file.h"
+#include "runtime/matrix/product.h"
 #include "runtime/model.h"
 #include "runtime/run_pool.h"
 #include "runtime/settings.h"
@@ -78,6 +79,11 @@ struct knapper_model : Model {
 
 struct knapper_pool : RunPool {
   using RunPool::RunPool;
+};
+
+struct knapper_product : Product {
+  using Product::Product;
+  ThreadPool pool{choose_threads(0)};
 };
 
 extern "C" {
@@ -248,6 +254,41 @@ KNAPPER_API knapper_status knapper_internal_pack(
               data.size());
     }
   });
+}
+
+// Fills, for A, B and C in turn, its size in bytes and then its axes, up to a 0.
+KNAPPER_API knapper_status knapper_internal_product_create(const ProductRequest* request,
+                                                           const char* chip, int64_t (*matrices)[6],
+                                                           knapper_product** product) {
+  return guarded([&] {
+    const ProductForm form(*request, chip_named(chip));
+    for (const Matrix& matrix : {form.a, form.b, form.c}) {
+      const Dims dims = matrix.dims();
+      (*matrices)[0] = matrix.size();
+      std::copy(dims.begin(), dims.end(), *matrices++ + 1);
+    }
+    *product = new knapper_product(form, choose_kernels(nullptr));
+  });
+}
+
+KNAPPER_API void knapper_internal_product_free(knapper_product* product) { delete product; }
+
+KNAPPER_API knapper_status knapper_internal_product_grid(knapper_product* product, char matrix,
+                                                         const float* scales, int64_t scale_count,
+                                                         const int32_t* zeros, int64_t zero_count) {
+  return guarded([&] {
+    product->set_grid(matrix, {{scales, scales + scale_count}, {zeros, zeros + zero_count}});
+  });
+}
+
+KNAPPER_API knapper_status knapper_internal_product_native(knapper_product* product,
+                                                           const Byte* normal, Byte* native) {
+  return guarded([&] { product->form.make_native(normal, native); });
+}
+
+KNAPPER_API knapper_status knapper_internal_product_run(knapper_product* product, const Byte* a,
+                                                        const Byte* b, Byte* c) {
+  return guarded([&] { product->run(a, b, c, product->pool); });
 }
 
 KNAPPER_API void knapper_internal_prefer_onnxruntime(const char* path) {

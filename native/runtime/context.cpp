@@ -77,14 +77,18 @@ Context::Context(std::shared_ptr<const Program> program, int threads, uint32_t c
   }
 }
 
-Context::Context(Context& original, const HostRunner& host, int threads, uint32_t cores)
-    : program_(original.program_),
+Context::Context(std::shared_ptr<const Program> program, const HostRunner& host, int threads)
+    : program_(std::move(program)),
       arena_(program_->arena_size),
       scratch_(program_->scratch_size),
       pool_(threads),
       host_(host),
       input_is_set_(program_->inputs.size()),
-      cores_(cores) {
+      cores_(0) {}
+
+Context::Context(Context& original, const HostRunner& host, int threads, uint32_t cores)
+    : Context(original.program_, host, threads) {
+  cores_ = cores;
   for (size_t i = 0; i < original.sessions_.size(); ++i) {
     sessions_.push_back(std::make_unique<NpuSession>(*original.sessions_[i], cores));
     raw_.emplace_back(program_->segments[i].inputs.size());
@@ -114,6 +118,20 @@ void Context::set_input(int index, const void* data, size_t size, Element type, 
   } else {
     const HostValue real = as(Element::float32, HostValue(type, port.shape, data), port);
     set_arena_input(index, real.data(), Type::f32, flags);
+  }
+  input_is_set_[index] = true;
+}
+
+void Context::set_stored_input(int index, const void* data, bool channels_last) {
+  const Port& port = port_at(program_->inputs, index, "input");
+  if (port.on_host) {
+    const uint32_t flags = KNAPPER_NORMALIZED | (channels_last ? KNAPPER_CHANNELS_LAST : 0);
+    set_host_input(port, HostValue(port.element, port.shape, data), flags);
+  } else {
+    const Dims order =
+        channels_last ? order_ending_with(port.view.rank(), port.channel_axis) : Dims();
+    const View source = view_of(data, port.view.coding, port.shape, order);
+    make_copy(program_->kernels, port.view, source)(workspace());
   }
   input_is_set_[index] = true;
 }

@@ -18,18 +18,24 @@ class Context {
   Context(std::shared_ptr<const Program> program, int threads, uint32_t cores);
   // Shares the weights of `original`, which must outlive it.
   Context(Context& original, const HostRunner& host, int threads, uint32_t cores);
+  // A simulation that shares the sessions of `host`.
+  Context(std::shared_ptr<const Program> program, const HostRunner& host, int threads);
 
   const Program& program() const { return *program_; }
   int threads() const { return pool_.size(); }
   uint32_t cores() const { return cores_; }
   HostRunner& host() { return host_; }
   void set_input(int index, const void* data, size_t size, Element type, uint32_t flags);
+  // Values as the input stores them: already normalized and quantized.
+  void set_stored_input(int index, const void* data, bool channels_last);
   // `seconds`, if given, receives the time of each layer. A segment's goes to its first.
   void run(double* seconds = nullptr);
   // Runs the layers from `first` up to `end` on what the arena holds, and calls `after`, if given,
   // with the index of each that has run. It is for looking into a simulation.
   void run_layers(int64_t first, int64_t end, void (*after)(int64_t layer));
-  Byte* arena() { return arena_.data(); }
+  Byte* arena() { return lent_arena_ ? lent_arena_ : arena_.data(); }
+  // In place of its own: aligned to 64 bytes, and kOverRead larger than the program's arena.
+  void use_arena(Byte* memory) { lent_arena_ = memory; }
   void get_output(int index, void* data, size_t size, Element type);
   // As the last run left it, or else as declared.
   const Dims& output_shape(int index) const;
@@ -51,10 +57,11 @@ class Context {
   void set_arena_input(int index, const void* data, Type type, uint32_t flags);
   HostValue saved(const Port& port);
   HostValue as(Element element, const HostValue& value, const Port& port);
-  Workspace workspace() { return {arena_.data(), scratch_.data(), pool_}; }
+  Workspace workspace() { return {arena(), scratch_.data(), pool_}; }
 
   std::shared_ptr<const Program> program_;
   Buffer arena_, scratch_;
+  Byte* lent_arena_ = nullptr;
   ThreadPool pool_;
   HostRunner host_;
   std::vector<bool> input_is_set_;

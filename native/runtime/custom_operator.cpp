@@ -13,14 +13,12 @@ int32_t add_output(void* outputs, const CustomTensor* output) {
   }
 }
 
-}  // namespace
-
 std::vector<HostValue> run_custom(CustomCallback callback, const HostLayer& layer,
                                   const std::vector<HostValue>& inputs) {
   if (!callback) {
-    throw Error(KNAPPER_ERROR_HOST,
-                "the custom operator '" + layer.op_type +
-                    "' is computed by Python code, so this model runs only from Python");
+    throw Error(KNAPPER_ERROR_HOST, "the custom operator '" + layer.op_type +
+                                        "' needs code, so this model runs only from Python, or "
+                                        "after rknn_register_custom_ops");
   }
   std::vector<CustomTensor> tensors;
   for (const HostValue& input : inputs) {
@@ -43,6 +41,14 @@ std::vector<HostValue> run_custom(CustomCallback callback, const HostLayer& laye
   if (const int64_t failure = callback(&call)) throw CustomFailure(failure);
   if (outputs.size() != types.size()) throw Error(KNAPPER_ERROR_HOST, "it left out an output");
   return outputs;
+}
+
+}  // namespace
+
+CustomOperator calling(CustomCallback callback) {
+  return [callback](const HostLayer& layer, const std::vector<HostValue>& inputs) {
+    return run_custom(callback, layer, inputs);
+  };
 }
 
 }  // namespace knapper

@@ -1,4 +1,4 @@
-// How Knapper's own Python package computes custom operators. It is not part of knapper.h.
+// Custom operators, and how Knapper's Python package computes them. It is not part of knapper.h.
 #pragma once
 
 #include "runtime/error.h"
@@ -34,7 +34,10 @@ struct CustomFailure : Error {
   int64_t number;
 };
 
-std::vector<HostValue> run_custom(CustomCallback callback, const HostLayer& layer,
-                                  const std::vector<HostValue>& inputs);
+using CustomOperator =
+    std::function<std::vector<HostValue>(const HostLayer&, const std::vector<HostValue>& inputs)>;
+
+// With a null callback, it explains that the model can't run.
+CustomOperator calling(CustomCallback callback);
 
 }  // namespace knapper

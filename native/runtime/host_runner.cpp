@@ -90,7 +90,7 @@ void HostRunner::compute(size_t index) {
   for (int64_t tensor : layer.inputs) inputs.push_back(values_[tensor]);
   if (sessions_[index] && sessions_[index]->inherited()) open_session(index);
   std::vector<HostValue> outputs =
-      sessions_[index] ? sessions_[index]->run(inputs) : run_custom(custom, layer, inputs);
+      sessions_[index] ? sessions_[index]->run(inputs) : custom(layer, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) values_[layer.outputs[i]] = std::move(outputs[i]);
 }
 

@@ -16,7 +16,7 @@ class HostRunner {
   // Runs a host layer, and returns the layer that comes next.
   size_t run(size_t layer, const Workspace& workspace);
 
-  CustomCallback custom = nullptr;
+  CustomOperator custom = calling(nullptr);
 
  private:
   void open_session(size_t layer);

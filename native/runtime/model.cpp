@@ -83,7 +83,9 @@ void Model::select(int index) {
   set_priority(priority_);
 }
 
-void Model::set_custom(CustomCallback callback) { context()->host().custom = custom_ = callback; }
+void Model::set_custom(CustomCallback callback) {
+  context()->host().custom = calling(custom_ = callback);
+}
 
 const knapper_tensor_info* Model::input(int set, int index) const {
   if (!has_index(sets_, set) || !has_index(sets_[set].input_infos, index)) return nullptr;

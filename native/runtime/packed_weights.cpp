@@ -59,7 +59,18 @@ const Byte* PackedWeights::next(Heap& heap, int64_t size, const std::function<vo
     const Span stored = stored_[position_++].bytes;
     if (stored.size == size) piece = stored.data;
   }
-  if (!piece || !owner_) {
+  bool lasts = piece && owner_;
+  std::vector<Byte> draft;
+  if (!piece && !shared_.empty()) {
+    draft.resize(size);
+    pack(draft.data());
+    const auto twin = std::find_if(shared_.begin(), shared_.end(), [&](const Piece& other) {
+      return other.bytes.size == size && std::equal(draft.begin(), draft.end(), other.bytes.data);
+    });
+    lasts = twin != shared_.end();
+    piece = lasts ? twin->bytes.data : draft.data();
+  }
+  if (!lasts) {
     Byte* own = heap.allocate<Byte>(size);
     if (piece) {
       std::copy_n(piece, size, own);

@@ -22,6 +22,8 @@ class PackedWeights {
   // are used there, and others are copied.
   PackedWeights(const std::vector<Record>& records, const Kernels& kernels, const KeptPart& kept);
 
+  // Where one of these has the content of a new piece, it is used instead. They must outlast it.
+  void share(std::vector<Piece> pieces) { shared_ = std::move(pieces); }
   void start_layer(int64_t layer);
   // The layer's next piece. Unless one of this size is stored, `pack` fills zeroed memory.
   const Byte* next(Heap& heap, int64_t size, const std::function<void(Byte*)>& pack);
@@ -33,7 +35,7 @@ class PackedWeights {
   std::vector<Byte> joined() const;
 
  private:
-  std::vector<Piece> stored_, handed_out_;
+  std::vector<Piece> stored_, shared_, handed_out_;
   std::shared_ptr<const void> owner_;
   size_t position_ = 0;  // in `stored_`
   int64_t layer_ = 0;

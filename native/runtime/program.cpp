@@ -112,14 +112,14 @@ bool Port::normalizes() const {
          2 * int64_t(mean.size());
 }
 
-Declarations::Declarations(const std::vector<Record>& records) {
+Declarations::Declarations(const std::vector<Record>& records, const Loans* loans) {
   require(records[0].text("arithmetic") == kArithmetic,
           "its arithmetic is unknown. Upgrade Knapper");
   arena_size = records[0].integer("arena_size", 0, kMaxArenaSize);
 
   for (const Record& record : records) {
     if (record.kind() == "tensor") {
-      tensors.emplace_back(record, arena_size);
+      tensors.emplace_back(record, arena_size, loans);
     } else if (record.kind() == "input" || record.kind() == "output") {
       (record.kind() == "input" ? inputs : outputs).push_back(read_port(record, tensors));
     }
@@ -128,9 +128,9 @@ Declarations::Declarations(const std::vector<Record>& records) {
 }
 
 Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool on_npu,
-                 PackedWeights& packed)
+                 PackedWeights& packed, const Loans* loans)
     : kernels(chosen), packed_owner(packed.owner()) {
-  const Declarations declared(records);
+  const Declarations declared(records, loans);
   const std::vector<Tensor>& tensors = declared.tensors;
   arena_size = declared.arena_size;
   inputs = declared.inputs;

@@ -30,7 +30,7 @@ struct Port {
 
 // A program's records other than layers and segments, checked. The first is its `model` record.
 struct Declarations {
-  explicit Declarations(const std::vector<Record>& records);
+  explicit Declarations(const std::vector<Record>& records, const Loans* loans = nullptr);
 
   int64_t arena_size;
   std::vector<Tensor> tensors;
@@ -39,7 +39,7 @@ struct Declarations {
 
 struct Program {
   Program(const std::vector<Record>& records, const Kernels& kernels, bool on_npu,
-          PackedWeights& packed);
+          PackedWeights& packed, const Loans* loans = nullptr);
 
   const Kernels& kernels;
   Heap heap;

@@ -73,7 +73,7 @@ void check_header(Span file, KeptPart* packed) {
   require(file.size > 0, "it is empty");
   require(!starts_with(file, "version https://git-lfs"),
           "it is a Git LFS pointer, not the model. Run `git lfs pull` to fetch the real file");
-  require(starts_with(file, kMagic), "it is not a .knap file. Make one with `knapper convert`");
+  require(is_knap(file), "it is not a .knap file. Make one with `knapper convert`");
   require(file.size >= kHeaderSize, "it is truncated. Copy or convert it again");
   const uint64_t declared = read<uint64_t>(file.data + 16);
   if (declared != uint64_t(file.size)) {
@@ -142,6 +142,8 @@ std::string Record::text(std::string_view name) const {
 }
 
 Span Record::bytes(std::string_view name) const { return payload(name, kBytes, -1); }
+
+bool is_knap(Span file) { return starts_with(file, kMagic); }
 
 std::vector<Record> read_records(Span file, KeptPart* packed) {
   check_header(file, packed);

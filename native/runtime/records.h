@@ -49,6 +49,8 @@ class Record {
   uint32_t field_count_;
 };
 
+bool is_knap(Span file);
+
 // Checks the header, the checksum and every field's bounds. The records point into `file`.
 // `packed`, if given, receives a copy of the packed weights that end the file, made in the same
 // pass over memory as the checksum.

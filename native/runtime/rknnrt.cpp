@@ -26,6 +26,12 @@ Library open_library() {
                   "). On a board, install librknnrt.so or set KNAPPER_RKNNRT to its path. "
                   "Elsewhere, simulate on the device 'cpu'");
   }
+  if (dlsym(handle, "knapper_imitates_rknnrt")) {
+    dlclose(handle);
+    reject_device(path +
+                  " is Knapper's imitation, which has no NPU. Link without it, or set "
+                  "KNAPPER_RKNNRT to the path of Rockchip's");
+  }
   const auto bind = [&](auto& entry, const char* name) {
     entry = reinterpret_cast<std::remove_reference_t<decltype(entry)> >(dlsym(handle, name));
     if (entry) return;

@@ -18,7 +18,7 @@ Element element_named(const std::string& name) {
 
 }  // namespace
 
-Tensor::Tensor(const Record& record, int64_t arena_size)
+Tensor::Tensor(const Record& record, int64_t arena_size, const Loans* loans)
     : name(record.text("name")),
       is_int4(record.text("type") == "int4" && !record.has("host")),
       element(is_int4 ? Element::int8 : element_named(record.text("type"))),
@@ -31,6 +31,19 @@ Tensor::Tensor(const Record& record, int64_t arena_size)
   require(shape.size() <= kMaxRank, "a tensor has too many axes");
   const int64_t count = stored_count();
   if (info.kernel_type && is_quantized(*info.kernel_type)) read_grid(record);
+  if (record.has("borrowed")) {
+    require(loans,
+            "it was exported with remove_weight. Give rknn_init the flag "
+            "RKNN_FLAG_SHARE_WEIGHT_MEM and the context of the model that has its weights");
+    const auto loan = loans->find({record.integer("borrowed", 0, UINT32_MAX), stored_size()});
+    if (loan == loans->end()) {
+      reject_model("the model that lends its weights lacks '" + name +
+                   "'. Build both with quantized_algorithm='normal', or from the same shapes and "
+                   "dataset");
+    }
+    stored_ = {loan->second, stored_size()};
+    return;
+  }
   compressed_ = record.has("compressed");
   if (compressed_ || record.has("data")) {
     stored_ = record.bytes(compressed_ ? "compressed" : "data");

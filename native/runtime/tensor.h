@@ -1,18 +1,24 @@
 // A tensor record, checked.
 #pragma once
 
+#include <map>
+
 #include "runtime/element.h"
 #include "runtime/memory.h"
 #include "runtime/view.h"
 
 namespace knapper {
 
+// Another model's constants, by their CRC-32 and their size in bytes.
+using Loans = std::map<std::pair<uint32_t, int64_t>, const Byte*>;
+
 struct Tensor {
-  Tensor(const Record& record, int64_t arena_size);
+  Tensor(const Record& record, int64_t arena_size, const Loans* loans);
 
   bool is_constant() const { return stored_.data; }
   // A constant's, row-major; valid only while loading. They are decompressed on first use.
   const Byte* values() const;
+  int64_t stored_size() const { return stored_count() * about(element).size; }
   Coding coding() const;  // rejects the tensors that only a layer's weights may be
   View in_arena() const;
   View readable(Heap& heap) const;  // a constant is copied to `heap`

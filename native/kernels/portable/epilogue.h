@@ -49,6 +49,13 @@ KNAPPER_INLINE void write_tile(const Tile<Sum> tile, const Epilogue& epilogue, A
 
 template <int N, class Sum>
 void finish_activated(const Tile<Sum>& tile, const Epilogue& epilogue) {
+  if (epilogue.output.type == Type::f32) {
+    for (int row = 0; row < tile.rows; ++row) {
+      std::memcpy(tile.outputs[row] + tile.channel * sizeof(Sum), tile.sums + row * N * kLanes,
+                  tile.count * sizeof(Sum));
+    }
+    return;
+  }
   with_activation(epilogue.activation,
                   [&](auto function) { write_tile<N>(tile, epilogue, function); });
 }
