@@ -25,7 +25,7 @@ def run(*command, cwd):
         name: value
         for name, value in os.environ.items()
         if name != "PYTHONPATH" and not name.startswith("GIT_")
-    }
+    } | {"SKBUILD_CMAKE_BUILD_TYPE": "None"}  # unoptimized, which compiles far sooner
     result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -57,7 +57,8 @@ def install(requirement, folder):
 
 def check_contents(packages):
     package = packages / "knapper"
-    assert [path.stem for path in (package / "lib").iterdir()] == ["libknapper"]
+    libraries = sorted(path.stem for path in (package / "lib").iterdir())
+    assert libraries == ["cmake", "libknapper", "librknnrt", "pkgconfig"]
     assert (package / "py.typed").exists()
     (info,) = packages.glob("knapper-*.dist-info")
     metadata = email.message_from_bytes((info / "METADATA").read_bytes())
@@ -83,6 +84,8 @@ def check_running(packages, folder):
     package = packages / "knapper"
     example = programs.compile_c(programs.EXAMPLE, package / "include", package / "lib", folder)
     assert programs.run_example(example, folder / "tiny.knap", folder) == expected
+    assert run(command, "c-flags", "--prefix", cwd=folder).strip() == str(package.resolve())
+    assert (package / "compat/codegen/project/src/main.cc").exists()
 
 
 def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(source, tmp_path):

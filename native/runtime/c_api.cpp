@@ -256,16 +256,15 @@ KNAPPER_API knapper_status knapper_internal_pack(
   });
 }
 
-// Fills, for A, B and C in turn, its size in bytes and then its axes, up to a 0.
+// Fills in the axes of A, B and C.
 KNAPPER_API knapper_status knapper_internal_product_create(const ProductRequest* request,
-                                                           const char* chip, int64_t (*matrices)[6],
+                                                           const char* chip, int64_t (*matrices)[5],
                                                            knapper_product** product) {
   return guarded([&] {
     const ProductForm form(*request, chip_named(chip));
     for (const Matrix& matrix : {form.a, form.b, form.c}) {
       const Dims dims = matrix.dims();
-      (*matrices)[0] = matrix.size();
-      std::copy(dims.begin(), dims.end(), *matrices++ + 1);
+      std::copy(dims.begin(), dims.end(), *matrices++);
     }
     *product = new knapper_product(form, choose_kernels(nullptr));
   });
@@ -273,11 +272,11 @@ KNAPPER_API knapper_status knapper_internal_product_create(const ProductRequest*
 
 KNAPPER_API void knapper_internal_product_free(knapper_product* product) { delete product; }
 
-KNAPPER_API knapper_status knapper_internal_product_grid(knapper_product* product, char matrix,
+KNAPPER_API knapper_status knapper_internal_product_grid(knapper_product* product, int32_t matrix,
                                                          const float* scales, int64_t scale_count,
                                                          const int32_t* zeros, int64_t zero_count) {
   return guarded([&] {
-    product->set_grid(matrix, {{scales, scales + scale_count}, {zeros, zeros + zero_count}});
+    product->set_grid(char(matrix), {{scales, scales + scale_count}, {zeros, zeros + zero_count}});
   });
 }
 

@@ -64,7 +64,9 @@ class CompileOptions:
         if not self.time_limit > 0:
             raise OptionError(f"The time limit is {self.time_limit}. Give a number of seconds.")
         for name in self.vendor_config:
-            if name.startswith(("quant", "mean_", "std_", "target_", "dynamic_", "auto_hybrid")):
+            if name.startswith(
+                ("quant_", "quantized_", "mean_", "std_", "target_", "dynamic_", "auto_hybrid")
+            ):
                 raise OptionError(
                     f"The vendor's '{name}' is settled when the model is converted. Leave it out."
                 )

@@ -46,7 +46,7 @@ def test_inference_picks_the_shape_set(tmp_path, capsys):
 @pytest.mark.parametrize("sets", [None, [[[1, 3, 4, 6]], [[1, 3, 2, 2]]]])
 def test_a_batch_calibrates_on_single_samples(tmp_path, photos, capsys, sets):
     rknn = loaded(save(echo_model(NCHW.shape), tmp_path), dynamic_input=sets)
-    assert (rknn.build(dataset=photos, rknn_batch_size=-1), rknn.init_runtime()) == (-1, -1)
+    assert (rknn.build(dataset=photos, rknn_batch_size=-2), rknn.init_runtime()) == (-1, -1)
     assert (rknn.build(dataset=photos, rknn_batch_size=3), rknn.init_runtime()) == (0, 0)
     batch = np.stack([picture(4, 6, seed) for seed in range(3)]) // 2 + 64
     (found,) = rknn.inference([batch])

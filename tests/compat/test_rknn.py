@@ -62,8 +62,7 @@ def dataset(tmp_path, photos):
         "memory_plan_strategy='BestFit' compute_order='WidthFirst' compiler_control_file=None "
         "**kwargs",
         "load_onnx": "model inputs=None input_size_list=None input_initial_val=None outputs=None",
-        "build": "do_quantization=True dataset=None rknn_batch_size=None auto_hybrid=False "
-        "pre_compile=False",
+        "build": "do_quantization=True dataset=None rknn_batch_size=None auto_hybrid=False",
         "hybrid_quantization_step1": "dataset='dataset.txt' rknn_batch_size=None proposal=False "
         "proposal_dataset_size=1 custom_hybrid=None",
         "accuracy_analysis": "inputs output_dir='./snapshot' target=None device_id=None",
@@ -81,6 +80,7 @@ def dataset(tmp_path, photos):
 )
 def test_signatures_are_the_vendors(method, expected):
     parameters = inspect.signature(getattr(RKNN(), method)).parameters.values()
+    parameters = [each for each in parameters if each.kind != each.KEYWORD_ONLY]  # Toolkit 1's
     assert [str(each.replace(annotation=each.empty)) for each in parameters] == expected.split()
 
 
@@ -225,7 +225,13 @@ def test_calls_out_of_order_fail(echo, tmp_path):
 
 @pytest.mark.parametrize(
     "given",
-    [{"onnx_opset_version": 12}, {"quantized_method": "channel_wise"}, {"target_platform": None}],
+    [
+        {"opset": 12},
+        {"quantized_method": "row"},
+        {"float_dtype": "bfloat16"},
+        {"random_flip": True},
+        {"target_platform": None},
+    ],
 )
 def test_a_bad_setting_is_named(given, capsys):
     assert RKNN().config(**{"target_platform": "rk3588"} | given) == -1

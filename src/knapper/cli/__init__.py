@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from knapper.cli.analyze import analyze
+from knapper.cli.c_flags import c_flags
 from knapper.cli.check import check
 from knapper.cli.convert import convert
 from knapper.cli.export import export
@@ -14,6 +15,8 @@ from knapper.cli.inspect import inspect
 from knapper.cli.output import print_notices
 from knapper.cli.profile import profile
 from knapper.cli.run import run
+from knapper.cli.script import SETTINGS as SCRIPT_SETTINGS
+from knapper.cli.script import script
 from knapper.cli.segment import segment
 from knapper.cli.selftest import selftest
 from knapper.cli.vendor import vendor
@@ -22,6 +25,8 @@ from knapper.errors import KnapperError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (convert, check, run, inspect, profile, analyze, export, segment, selftest):
     app.command()(command)
+app.command(context_settings=SCRIPT_SETTINGS)(script)
+app.command("c-flags")(c_flags)
 app.add_typer(vendor)
 
 

@@ -12,7 +12,6 @@ import numpy as np
 from knapper.compat.arrays import in_model_layout
 from knapper.compat.log import Log
 from knapper.errors import DataError, OptionError
-from knapper.files import PathLike
 
 if TYPE_CHECKING:
     from knapper.analysis import Analysis, Trace
@@ -30,36 +29,18 @@ _LEGEND = """\
 _PAIR_WIDTH = 22
 
 
-def accuracy_analysis(
-    conversion: Conversion,
-    inputs: Any,
-    output_dir: PathLike | None = "./snapshot",
-    target: str | None = None,
-    device_id: str | None = None,
-    log: Log | None = None,
-) -> None:
+def accuracy_analysis(conversion: Conversion, inputs: Any, folder: Path, log: Log) -> None:
     """Writes the folder and prints the table. `inputs` has a path or an array per model input."""
     from knapper.analysis import analyze
     from knapper.analysis.dumps import make_folder, write_array, write_dump
 
-    log = log or Log(False, None)
-    if not isinstance(output_dir, str | os.PathLike | None):
-        raise OptionError(f"output_dir is {output_dir!r}. Give the path of a folder.")
-    if target is not None or device_id is not None:
-        log.warning(
-            "accuracy_analysis: layers are not read back from a board, so there is no 'runtime' "
-            "folder or column. All results are simulated."
-        )
-    folder = Path("snapshot" if output_dir is None else output_dir)
     sample = _sample(inputs, [port.spec for port in conversion.program.inputs], log)
     make_folder(folder)
 
     def dump(_: int, stem: str, trace: Trace) -> None:
         for side, values in (("golden", trace.expected), ("simulator", trace.found)):
             write_array(folder / side / "npy" / f"{stem}.npy", values)
-            line = b"%.7g\n" if values.dtype.kind == "f" else b"%d\n"
-            text = line * values.size % tuple(values.ravel().tolist())
-            write_dump(folder / side / f"{stem}.txt", text)
+            write_dump(folder / side / f"{stem}.txt", _one_per_line(values))
 
     analysis = analyze(conversion, [sample], dump, log)
     table = _error_table(analysis)
@@ -73,6 +54,43 @@ def accuracy_analysis(
     print(f"The analysis is in {folder / 'error_analysis.txt'}")
     for notice in analysis.notices:
         log.warning(f"accuracy_analysis: {notice}")
+
+
+def as_in_toolkit1(
+    conversion: Conversion, inputs: Any, folder: Path, with_errors: bool, kind: str, log: Log
+) -> None:
+    """`inputs` may be a dataset file, whose first sample counts."""
+    from knapper.analysis import analyze
+    from knapper.analysis.dumps import make_folder, write_array, write_dump
+    from knapper.data.dataset import open_dataset
+
+    if kind not in ("tensor", "npy"):
+        raise OptionError(f"dump_file_type is {kind!r}. Use 'tensor' or 'npy'.")
+    specs = [port.spec for port in conversion.program.inputs]
+    is_file = isinstance(inputs, str | os.PathLike)
+    sample = open_dataset(inputs, specs)[0] if is_file else _sample(inputs, specs, log)
+    make_folder(folder)
+
+    def dump(_: int, stem: str, trace: Trace) -> None:
+        alone = trace.expected if trace.isolated is None else trace.isolated
+        sides = {"fp32": trace.expected, "entire_qnt": trace.found, "individual_qnt": alone}
+        for side, values in sides.items():
+            if kind == "npy":
+                write_array(folder / side / f"{stem}.npy", values)
+            else:
+                write_dump(folder / side / f"{stem}.tensor", _one_per_line(values))
+
+    rows = analyze(conversion, [sample], dump, log).rows
+    for side, field in (("entire", "accumulated"), ("individual", "isolated")) * with_errors:
+        lines = [(row.tensor.name, _pair(getattr(row, field))) for row in rows]
+        table = _columns([("layer_name", "cosine  | euclidean")], lines)
+        write_dump(folder / f"{side}_qnt_error_analysis.txt", table.encode())
+    print(f"The analysis is in {folder}")
+
+
+def _one_per_line(values: np.ndarray) -> bytes:
+    line = b"%.7g\n" if values.dtype.kind == "f" else b"%d\n"
+    return line * values.size % tuple(values.ravel().tolist())
 
 
 def _sample(inputs: Any, specs: Sequence[InputSpec], log: Log) -> Sample:

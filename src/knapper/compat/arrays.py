@@ -1,11 +1,13 @@
 """The vendor's conventions for the arrays of `inference`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from knapper.compat.calls import DATA_TYPES
 from knapper.compat.log import Log
 from knapper.errors import DataError, OptionError, shape_text
 from knapper.inputs import InputSpec
@@ -20,6 +22,24 @@ def array_list(inputs: Any) -> list[np.ndarray]:
     ):
         raise DataError("inputs must be a list of NumPy arrays of numbers, one per model input.")
     return [np.asarray(each) for each in inputs]
+
+
+def typed(inputs: Any, data_type: Any, specs: Sequence[InputSpec]) -> Any:
+    """Toolkit 1 takes raw bytes too, of this type. An array says its type itself."""
+    if data_type not in (None, *DATA_TYPES):
+        raise OptionError(f"data_type is {data_type!r}. Use one of: {', '.join(DATA_TYPES)}.")
+    if not isinstance(inputs, list | tuple):
+        return inputs
+    arrays = list(inputs)
+    for index, spec in enumerate(specs[: len(arrays)]):
+        if isinstance(data := arrays[index], bytes | bytearray):
+            shape, dtype = spec.shape, np.dtype(data_type or "uint8")
+            if len(shape) == 4 and spec.channel_axis == 1:
+                shape = (shape[0], *shape[2:], shape[1])
+            if len(data) != (size := math.prod(shape) * dtype.itemsize):
+                raise DataError(f"The input '{spec.name}' takes {size} bytes, not {len(data)}.")
+            arrays[index] = np.frombuffer(data, dtype).reshape(shape)
+    return arrays
 
 
 def is_channels_last(model: Model) -> bool:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from knapper import custom_ops
+from knapper.compat.calls import check_fate, vendor_method
 from knapper.compat.loading import Loading
-from knapper.compat.log import on_failure
 from knapper.compat.quantization import DEFAULT_ALGORITHM, DEFAULT_PROPOSAL_SIZE, Thresholds
 from knapper.compat.settings import (
     arguments,
@@ -18,7 +20,8 @@ from knapper.compat.settings import (
 )
 from knapper.errors import DataError, OptionError
 from knapper.files import PathLike
-from knapper.options import BuildOptions
+from knapper.options import BuildOptions, LayerRule
+from knapper.targets import find_target
 
 if TYPE_CHECKING:
     from knapper.importers import SourceModel
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Converting(Loading):
-    @on_failure(-1)
+    @vendor_method(-1)
     def config(
         self,
         mean_values: Any = None,
@@ -68,7 +71,7 @@ class Converting(Loading):
         self._vendor_config = self._settings.vendor_config
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def reg_custom_op(self, custom_op: Any) -> int:
         name = custom_ops.op_type_of(custom_op)
         if self._source is not None:
@@ -81,7 +84,7 @@ class Converting(Loading):
             custom_ops.register_op(custom_op)
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def build(
         self,
         do_quantization: bool = True,
@@ -90,11 +93,14 @@ class Converting(Loading):
         auto_hybrid: bool = False,
         *,
         pre_compile: bool = False,
+        auto_hybrid_quant: bool = False,
     ) -> int:
         from knapper import pipeline
 
         source = self._batched(rknn_batch_size, "build")
-        settings = self._configured()
+        settings, auto_hybrid = self._configured(), auto_hybrid or auto_hybrid_quant
+        if settings.old and do_quantization and dataset is None:
+            dataset = "dataset.txt"
         if do_quantization and dataset is None and not settings.building.is_quantized:
             raise OptionError(
                 "Quantization needs a dataset. Give one, or pass do_quantization=False."
@@ -102,6 +108,8 @@ class Converting(Loading):
         if auto_hybrid and dataset is None:
             raise OptionError("auto_hybrid needs a dataset. Give one, or leave auto_hybrid out.")
         options = replace(settings.building, dataset=dataset, precompile=bool(pre_compile))
+        if do_quantization:
+            options = self._for_quantizing(source, options)
         if settings.thresholds != Thresholds() and not (auto_hybrid and do_quantization):
             self._log.warning(
                 "build: the thresholds have no effect without auto_hybrid and do_quantization."
@@ -117,7 +125,7 @@ class Converting(Loading):
         self._keep(conversion, "build")
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def hybrid_quantization_step1(
         self,
         dataset: PathLike = "dataset.txt",
@@ -131,7 +139,9 @@ class Converting(Loading):
         source = self._batched(rknn_batch_size, "hybrid_quantization_step1")
         if dataset is None:
             raise OptionError("Quantization needs a dataset. Give one.")
-        options = replace(self._configured().building, dataset=dataset)
+        options = self._for_quantizing(
+            source, replace(self._configured().building, dataset=dataset)
+        )
         size = None if proposal_dataset_size is DEFAULT_PROPOSAL_SIZE else proposal_dataset_size
         if size is not None and not (isinstance(size, int | np.integer) and size > 0):
             raise OptionError(f"proposal_dataset_size is {size!r}. Give 1 or more.")
@@ -143,7 +153,7 @@ class Converting(Loading):
         first_step(source, options, self._vendor_config, self._stem, part, custom_hybrid, self._log)
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def hybrid_quantization_step2(
         self,
         model_input: PathLike,
@@ -155,7 +165,9 @@ class Converting(Loading):
         from knapper.compat.hybrid import second_step
 
         self._unload()
-        paths = as_path(model_input), as_path(data_input), as_path(model_quantization_cfg)
+        graph = as_path(model_input)
+        graph = graph.with_suffix(".model") if graph.suffix == ".json" else graph  # Toolkit 1's
+        paths = graph, as_path(data_input), as_path(model_quantization_cfg)
         conversion, self._vendor_config = second_step(*paths, dataset, bool(pre_compile), self._log)
         self._keep(conversion, "hybrid_quantization_step2")
         chip = conversion.program.target
@@ -165,22 +177,35 @@ class Converting(Loading):
             )
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def accuracy_analysis(
         self,
         inputs: list[Any],
         output_dir: PathLike | None = "./snapshot",
         target: str | None = None,
         device_id: str | None = None,
+        *,
+        calc_qnt_error: bool | None = None,
+        dump_file_type: str | None = None,
     ) -> int:
-        from knapper.compat.analysis import accuracy_analysis
+        from knapper.compat import analysis
 
         if self._conversion is None:
             raise OptionError(
                 "The analysis needs the float model too. Call build or hybrid_quantization_step2 "
                 "first."
             )
-        accuracy_analysis(self._conversion, inputs, output_dir, target, device_id, self._log)
+        for name, value in (("target", target), ("device_id", device_id)):
+            check_fate("accuracy_analysis", name, value, self._log)
+        if not isinstance(output_dir, str | os.PathLike | None):
+            raise OptionError(f"output_dir is {output_dir!r}. Give the path of a folder.")
+        folder = Path("snapshot" if output_dir is None else output_dir)
+        is_list_file = isinstance(inputs, str | os.PathLike) and Path(inputs).suffix == ".txt"
+        if is_list_file or calc_qnt_error is not None or dump_file_type is not None:
+            choices = calc_qnt_error is not False, dump_file_type or "tensor"
+            analysis.as_in_toolkit1(self._conversion, inputs, folder, *choices, self._log)
+        else:
+            analysis.accuracy_analysis(self._conversion, inputs, folder, self._log)
         return 0
 
     def _batched(self, size: int | None, method: str) -> SourceModel:
@@ -190,7 +215,22 @@ class Converting(Loading):
             raise OptionError(
                 "The model is already built." if self._model else f"Load a model before {method}."
             )
-        return with_batch(self._source, 1 if size is None else size)
+        return with_batch(self._source, 1 if size in (None, -1) else size)
+
+    def _for_quantizing(self, source: SourceModel, options: BuildOptions) -> BuildOptions:
+        from knapper.data.dataset import open_dataset
+        from knapper.quantize.rules import wider_type
+
+        settings = self._configured()
+        if settings.old and (limit := settings.old.sample_limit) and options.dataset is not None:
+            entries = open_dataset(options.dataset, source.inputs).entries
+            options = replace(options, dataset=list(map(tuple, entries[:limit])))
+        present = {node.op_type for node in source.model.graph}
+        if names := [name for name in settings.wide_operators if name in present]:
+            wider = wider_type(find_target(options.target), "custom_quantize_cfg")
+            rules = [LayerRule("op", name, wider, "custom_quantize_cfg") for name in names]
+            options = replace(options, settings=replace(options.settings, layers=rules))
+        return options
 
     def _build_float(
         self, source: SourceModel, options: BuildOptions, needs_dataset: bool

@@ -126,3 +126,12 @@ def _table(headings: Sequence[str], rows: list[list[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in (headings, *rows)]
     return ["".join(c if c.isprintable() else "?" for c in line) for line in lines]
+
+
+def as_in_toolkit1(sizes: dict[str, int]) -> dict[str, dict[str, int]]:
+    parts = {
+        "system_memory": sizes["other_memory"],
+        "npu_memory": sizes["weight_memory"] + sizes["internal_memory"],
+        "total_memory": sizes["total_memory"],
+    }
+    return {k: {"maximum_allocation": size, "total_allocation": size} for k, size in parts.items()}

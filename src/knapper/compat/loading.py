@@ -2,26 +2,34 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from knapper import api
-from knapper.compat.log import on_failure
+from knapper.compat.calls import vendor_method
 from knapper.compat.settings import as_path
 from knapper.compat.state import State
-from knapper.errors import OptionError
-from knapper.files import PathLike
+from knapper.compat.toolkit1 import reorder_channels
+from knapper.errors import DataError, OptionError
+from knapper.files import PathLike, read_file
 from knapper.options import ImportOptions, InputRequest
 
 Sizes = list[list[int]]
+FRAMEWORKS = {
+    name.lower(): name
+    for name in ("ONNX", "PyTorch", "TensorFlow", "TFLite", "Caffe", "Darknet", "Paddle")
+}
+_USUAL_ORDERS = {"Caffe": [[2, 1, 0]]}  # in Toolkit 1
 
 
 class Loading(State):
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_onnx(
         self,
         model: PathLike,
@@ -43,7 +51,7 @@ class Loading(State):
             )
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_pytorch(
         self,
         model: PathLike,
@@ -53,7 +61,7 @@ class Loading(State):
     ) -> int:
         return self._load("load_pytorch", "PyTorch", model, None, inputs, input_size_list, outputs)
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_tensorflow(
         self,
         tf_pb: PathLike,
@@ -61,38 +69,46 @@ class Loading(State):
         input_size_list: Sizes | None = None,
         outputs: list[str] | None = None,
         input_is_nchw: bool = False,
+        *,
+        predef_file: PathLike | None = None,
+        mean_values: Any = None,
+        std_values: Any = None,
     ) -> int:
-        boundary = inputs, input_size_list, outputs
+        if mean_values is not None or std_values is not None:
+            means, stds = api.per_input("mean", mean_values), api.per_input("std", std_values)
+            self._settings = replace(self._configured(), means=means, stds=stds)
+        constants = {} if predef_file is None else _predefined(as_path(predef_file))
+        boundary = inputs, input_size_list, outputs, constants
         return self._load(
             "load_tensorflow", "TensorFlow", tf_pb, None, *boundary, nchw=input_is_nchw
         )
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_keras(self, model: PathLike) -> int:
         return self._load("load_keras", "TensorFlow", model)
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_tflite(self, model: PathLike, input_is_nchw: bool = False) -> int:
         return self._load("load_tflite", "TFLite", model, nchw=input_is_nchw)
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_caffe(
         self, model: PathLike, blobs: PathLike | None = None, input_name: list[str] | None = None
     ) -> int:
         names = [input_name] if isinstance(input_name, str) else input_name
         return self._load("load_caffe", "Caffe", model, blobs, names)
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_darknet(self, model: PathLike, weight: PathLike) -> int:
         return self._load("load_darknet", "Darknet", model, weight)
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_mxnet(
         self, symbol: PathLike, params: PathLike, input_size_list: Sizes | None = None
     ) -> int:
         return self._load("load_mxnet", "MXNet", symbol, params, None, input_size_list)
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_paddle(
         self,
         model: PathLike,
@@ -147,8 +163,10 @@ class Loading(State):
         )
         source = import_model(as_path(path), options)
         for each in (source, *source.variants):
+            if settings.old and (orders := settings.old.orders or _USUAL_ORDERS.get(framework)):
+                reorder_channels(each, orders)
             each.inputs = [
-                replace(spec, sample_layout="nchw")
+                replace(spec, sample_layout="nhwc" if settings.old else "nchw")
                 if framework != "ONNX" or spec.channel_axis != 3
                 else spec
                 for spec in each.inputs
@@ -157,6 +175,14 @@ class Loading(State):
         for name in source.dropped_outputs:
             self._log.warning(f"{method}: the output '{name}' is now constant, and is dropped.")
         return 0
+
+
+def _predefined(path: Path) -> dict[str, Any]:
+    data = io.BytesIO(read_file(path, "predef_file", DataError))
+    try:
+        return {name.replace("#", "/"): array for name, array in np.load(data).items()}
+    except Exception as failure:  # NumPy and zipfile raise many kinds
+        raise DataError(f"{path} is not an .npz file of numbers: {failure}") from None
 
 
 def _constants(names: list[str] | None, arrays: Any) -> dict[str, Any]:

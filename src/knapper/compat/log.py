@@ -1,12 +1,10 @@
-"""The vendor's way to fail: a line in the log and a return code."""
+"""A log in the vendor's manner."""
 
-import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar, cast
 
-from knapper.errors import KnapperError, OutputError
+from knapper.errors import OutputError
 from knapper.progress import Progress
 
 
@@ -43,23 +41,3 @@ class Log(Progress):
         if self._file:
             with self._file.open("a", encoding="utf-8") as file:
                 print(line, file=file)
-
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def on_failure(code: int | None) -> Callable[[Method], Method]:
-    """Makes a method log a user's mistake to its object's `_log`, and return `code`."""
-
-    def decorate(method: Method) -> Method:
-        @functools.wraps(method)
-        def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
-            try:
-                return method(self, *args, **kwargs)
-            except KnapperError as error:
-                self._log.error(f"{method.__name__}: {error}")
-                return code
-
-        return cast(Method, guarded)
-
-    return decorate

@@ -8,9 +8,11 @@ from typing import Any
 from knapper.compat.log import Log
 from knapper.errors import ModelError, OptionError, VendorError
 from knapper.estimate.cuts import cut
-from knapper.files import read_file
+from knapper.files import read_file, write_file
+from knapper.layers import Program
 from knapper.modelfile import encode, read_program
 from knapper.modelfile.container import MAGIC
+from knapper.modelfile.stamping import with_custom_string, without_weights
 from knapper.runtime.model import Model
 from knapper.vendor.chips import check_served
 from knapper.vendor.environment import find_python
@@ -57,6 +59,12 @@ def read_model(path: Path) -> Model | ForeignModel:
     )
 
 
+def program_in(path: Path) -> Program:
+    if isinstance(model := read_model(path), ForeignModel):
+        raise ModelError(model.explanation)
+    return read_program(model._data, str(path))
+
+
 def write_model(
     model: Model, path: Path, vendor_config: Mapping[str, Any], log: Log
 ) -> Model | None:
@@ -73,13 +81,16 @@ def write_model(
             log.warning("export_rknn: " + "\n".join(instructions(audit.files, path)))
         sidecar = sidecar_of(path)
         return Model(read_file(sidecar, "model file", ModelError), origin=str(sidecar))
-    model.save(path)
+    data = model._data
+    if text := vendor_config.get("custom_string"):
+        data = with_custom_string(data, text)
+    write_file(path, without_weights(data) if vendor_config.get("remove_weight") else data)
     if not ours_on_purpose:
         log.warning(
             f"export_rknn: {path} is in Knapper's format. Rockchip's runtime won't load it. "
             f"{_way_to_a_real_file(model)}"
         )
-    also_ours = ("optimization_level", "compress_weight")
+    also_ours = ("optimization_level", "compress_weight", "custom_string", "remove_weight")
     if unused := [name for name in vendor_config if name not in also_ours]:
         log.warning(
             f"export_rknn: {path} did not go through Rockchip's compiler, so these have no "

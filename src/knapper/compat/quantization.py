@@ -5,17 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from knapper.compat.log import Log
 from knapper.errors import OptionError, suggestion
 from knapper.options import ALGORITHMS, Settings, is_number
 
-ARGUMENTS = (
-    "quantized_dtype",
-    "quantized_algorithm",
-    "quantized_method",
-    "quantized_hybrid_level",
-    "auto_hybrid_cos_thresh",
-    "auto_hybrid_euc_thresh",
-)
 BUDGET_PER_LEVEL = 25.0  # percent
 _TYPES = {
     "w8a8": "w8a8",
@@ -76,13 +69,27 @@ def quantization_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     if group := re.fullmatch(r"group(\d+)", str(given["quantized_method"])):
         fields["group_size"] = int(group[1])
     else:
-        method = _chosen(given, "quantized_method", ("channel", "layer", "group32"))
+        plain = {"quantized_method": str(given["quantized_method"]).removesuffix("_wise")}
+        method = _chosen(plain, "quantized_method", ("channel", "layer", "group32"))
         fields["per_channel"] = method == "channel"
 
     level = given["quantized_hybrid_level"]
     if not is_number(level) or level < 0:
         raise OptionError(f"quantized_hybrid_level is {level!r}. Give a whole number, 0 or more.")
     return fields | {"time_budget": BUDGET_PER_LEVEL * level or None}
+
+
+def unquantized_operators(settings: Any, log: Log) -> list[str]:
+    """From `custom_quantize_cfg`, which tutorials pass although the vendor has no such thing."""
+    settings = settings or {}
+    if not isinstance(settings, dict) or not all(isinstance(v, dict) for v in settings.values()):
+        raise OptionError("custom_quantize_cfg must be like {'MaxPool': {'quantize': False}}.")
+    if others := sorted({key for each in settings.values() for key in each} - {"quantize"}):
+        log.warning(
+            f"config: in custom_quantize_cfg, {' and '.join(map(str, others))} can't be chosen by "
+            "operator. The chip's scheme holds: a scale and zero point per tensor or channel."
+        )
+    return [name for name, each in settings.items() if not each.get("quantize", True)]
 
 
 def _chosen(given: Mapping[str, Any], name: str, choices: tuple[str, ...]) -> str:

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from knapper.compat.arrays import in_model_layout, is_channels_last
+from knapper.compat.arrays import is_channels_last
 from knapper.compat.attached import AttachedModel
+from knapper.compat.calls import vendor_method
 from knapper.compat.converting import Converting
-from knapper.compat.estimates import Estimates
-from knapper.compat.log import on_failure
+from knapper.compat.estimates import Estimates, as_in_toolkit1
 from knapper.compat.model_files import ForeignModel, cut_model, read_model, write_model
+from knapper.compat.running import Running
 from knapper.compat.settings import (
     arguments,
     as_path,
     changed,
 )
+from knapper.compat.tools import Tools
 from knapper.errors import DeviceError, ModelError, OptionError
 from knapper.files import PathLike
 from knapper.targets import find_target
@@ -25,25 +27,18 @@ from knapper.vendor import adb
 from knapper.vendor.board import Board
 
 
-class RKNN(Converting):
-    NPU_CORE_AUTO = 0
-    NPU_CORE_0 = 1
-    NPU_CORE_1 = 2
-    NPU_CORE_2 = 4
-    NPU_CORE_0_1 = 3
-    NPU_CORE_0_1_2 = 7
-    NPU_CORE_ALL = 0xFFFF
-
-    @on_failure(-1)
+class RKNN(Converting, Running, Tools):
+    @vendor_method(-1)
     def export_rknn(self, export_path: PathLike, **kwargs: Any) -> int:
         path = as_path(export_path)
         model = self._simulable()
         self._model = write_model(model, path, self._vendor_config, self._log) or model
+        self._exported = path.absolute()
         for name in kwargs:
             self._log.warning(f"export_rknn: the argument '{name}' has no effect.")
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def export_rknn_sync_model(
         self, input_model: PathLike, sync_uids: list[int], output_model: PathLike
     ) -> int:
@@ -58,7 +53,7 @@ class RKNN(Converting):
         )
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def load_rknn(self, path: PathLike) -> int:
         self._unload()
         model = read_model(as_path(path))
@@ -70,10 +65,10 @@ class RKNN(Converting):
             if not attached:
                 raise ModelError(f"{model.explanation} No board is attached.")
             self._log.warning(f"load_rknn: {model.explanation}")
-        self._model = model
+        self._model, self._exported = model, as_path(path).absolute()
         return 0
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def init_runtime(
         self,
         target: str | None = None,
@@ -111,33 +106,19 @@ class RKNN(Converting):
             self._log.warning(f"init_runtime: {name} has no effect in the simulator.")
         return 0
 
-    @on_failure(None)
+    @vendor_method(None)
     def inference(
         self,
         inputs: list[np.ndarray],
         data_format: str | list[str] | None = None,
         inputs_pass_through: list[int] | None = None,
         get_frame_id: bool = False,
+        *,
+        data_type: str | None = None,
     ) -> list[np.ndarray]:
-        if self._runtime is None:
-            raise OptionError("Call init_runtime before inference.")
-        if get_frame_id:
-            self._log.warning("inference: get_frame_id has no effect.")
-        if isinstance(self._runtime, AttachedModel):
-            return self._runtime.inference(inputs, data_format, inputs_pass_through)
-        engine = self._runtime._engine
-        return engine.run(
-            *in_model_layout(
-                inputs,
-                data_format,
-                inputs_pass_through,
-                engine.spec_sets,
-                self._log,
-                self._channels_last,
-            )
-        )
+        return self._infer(inputs, data_type, data_format, inputs_pass_through)
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def eval_perf(self, is_print: bool = True, fix_freq: bool = True) -> Any:
         if self._estimates:
             return self._estimates.eval_perf(is_print, fix_freq)
@@ -146,32 +127,19 @@ class RKNN(Converting):
         print(board.printed, end="")
         return result
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def eval_memory(self, is_print: bool = True) -> Any:
         if self._estimates:
-            return self._estimates.eval_memory(is_print)
+            sizes = self._estimates.eval_memory(is_print)
+            return as_in_toolkit1(sizes) if self._settings and self._settings.old else sizes
         board = self._board()
         result = board.eval_memory(is_print)
         print(board.printed, end="")
         return result
 
-    @on_failure(-1)
+    @vendor_method(-1)
     def get_sdk_version(self) -> Any:
         return self._board().get_sdk_version()
-
-    def list_devices(self) -> tuple[list[str], list[str]]:
-        """The ids of adb devices, and of NTB devices, which only first-generation chips are."""
-        try:
-            states = adb.device_states()
-        except DeviceError as error:
-            self._log.warning(f"list_devices: {error}")
-            return [], []
-        for name, state in states.items():
-            if state != adb.READY:
-                self._log.warning(f"list_devices: {name} is not ready: {state}.")
-        ready = [name for name, state in states.items() if state == adb.READY]
-        print(f"Boards attached through adb: {', '.join(ready) or 'none'}")
-        return ready, []
 
     def release(self) -> None:
         self._unload()

@@ -1,7 +1,7 @@
 """The arguments of RKNN.config, as Knapper's options."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,40 +9,19 @@ from typing import Any
 import numpy as np
 
 from knapper.api import per_input, shape_set_requests
+from knapper.compat.arguments import FATES, HANDED
+from knapper.compat.calls import check_fate
 from knapper.compat.log import Log
-from knapper.compat.quantization import ARGUMENTS, Thresholds, quantization_fields
+from knapper.compat.quantization import Thresholds, quantization_fields, unquantized_operators
+from knapper.compat.toolkit1 import OldSettings, take_old_settings
 from knapper.errors import KnapperError, OptionError, suggestion
 from knapper.options import BuildOptions, InputRequest
 from knapper.targets import find_target
 
-# These concern how Rockchip's compiler builds the file. It checks their values.
-_FOR_THE_COMPILER = (
-    "optimization_level",
-    "custom_string",
-    "remove_weight",
-    "compress_weight",
-    "single_core_mode",
-    "mini_rknn",
-    "enable_flash_attention",
-    "memory_plan_strategy",
-    "compute_order",
-    "disable_rules",
-    "sram_prefer",
-    "nbuf_prefer",
-    "enable_const_share",
-    "enable_core0_only_mode",
-)
-_HANDLED = {
-    "mean_values",
-    "std_values",
-    "target_platform",
-    "quant_img_RGB2BGR",
-    "dynamic_input",
-    "op_target",
-    "model_pruning",
-    *ARGUMENTS,
-    *_FOR_THE_COMPILER,
-}
+_FATES = FATES["config"]
+_ALSO_OURS = ("optimization_level", "compress_weight", "custom_string", "remove_weight")
+_FOR_THE_COMPILER = {*_ALSO_OURS, *(name for name, fate in _FATES.items() if fate.kind == HANDED)}
+_LONGEST_STRING = 1023  # bytes
 
 
 @dataclass(frozen=True)
@@ -54,10 +33,19 @@ class Settings:
     building: BuildOptions  # without the dataset
     thresholds: Thresholds
     vendor_config: Mapping[str, Any]
+    old: OldSettings | None  # for a script of Toolkit 1's
+    wide_operators: Sequence[str]  # those to leave unquantized, where the model has them
 
 
 def read_settings(config: Callable[..., Any], given: dict[str, Any], log: Log) -> Settings:
-    refuse_unhandled(config, given, _HANDLED)
+    old = take_old_settings(given, log)
+    for name, value in changed(config, given).items():
+        if name not in _FATES:
+            raise OptionError(f"The argument '{name}' is not supported.{suggestion(name, _FATES)}")
+        check_fate("config", name, value, log)  # for those that were given by position
+    text = given["custom_string"]
+    if not (text is None or (isinstance(text, str) and len(text.encode()) <= _LONGEST_STRING)):
+        raise OptionError(f"custom_string must be text of at most {_LONGEST_STRING} bytes.")
     if not isinstance(given["target_platform"], str):
         raise OptionError("target_platform must name one chip, as in target_platform='rk3588'.")
     bgr = given["quant_img_RGB2BGR"]
@@ -83,6 +71,8 @@ def read_settings(config: Callable[..., Any], given: dict[str, Any], log: Log) -
         ),
         thresholds=Thresholds(given["auto_hybrid_cos_thresh"], given["auto_hybrid_euc_thresh"]),
         vendor_config=vendor_config | ({"disable_rules": their_rules} if their_rules else {}),
+        old=old,
+        wide_operators=unquantized_operators(given.get("custom_quantize_cfg"), log),
     )
     if given["quantized_dtype"] != "w8a8" or settings.building.group_size is not None:
         from knapper.quantize import check_target_types
@@ -116,21 +106,6 @@ def changed(method: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, A
         for name, value in given.items()
         if name not in parameters or not is_default(name, value)
     }
-
-
-def refuse_unhandled(
-    method: Callable[..., Any], given: Mapping[str, Any], handled: set[str]
-) -> None:
-    """An argument that would have no effect may only have its default value."""
-    parameters = inspect.signature(method).parameters
-    for name, value in changed(method, given).items():
-        if name in handled:
-            continue
-        if name not in parameters:
-            raise OptionError(
-                f"The argument '{name}' is not supported.{suggestion(name, parameters)}"
-            )
-        raise OptionError(f"{name}={value!r} is not supported. Leave it out.")
 
 
 def arguments(scope: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from knapper.compat.attached import AttachedModel
@@ -30,6 +31,7 @@ class State:
         self._conversion: Conversion | None = None
         self._model: Model | ForeignModel | None = None
         self._runtime: Model | AttachedModel | None = None
+        self._exported: Path | None = None  # the model's file
         self._channels_last = False  # of the running model
         self._estimates: Estimates | None = None  # while the simulator runs
 
@@ -40,7 +42,7 @@ class State:
 
     def _unload(self) -> None:
         self._stop()
-        self._source = self._conversion = self._model = None
+        self._source = self._conversion = self._model = self._exported = None
 
     def _simulable(self) -> Model:
         model = self._built()

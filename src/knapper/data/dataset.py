@@ -29,14 +29,14 @@ class Dataset:
     def __init__(
         self, entries: Sequence[Sequence[Entry]], specs: Sequence[InputSpec], crop: bool = False
     ) -> None:
-        self._entries = entries
+        self.entries = entries
         self._crop = crop
         self._batch = specs[0].batch if specs else 1
         self.specs = specs
         self.mistakes = MistakeFinder(specs)
 
     def __len__(self) -> int:
-        return math.ceil(len(self._entries) / self._batch)
+        return math.ceil(len(self.entries) / self._batch)
 
     def __getitem__(self, index: int) -> Sample:
         if self._batch == 1:
@@ -44,28 +44,28 @@ class Dataset:
         singles = [replace(spec, shape=(1, *spec.shape[1:]), batch=1) for spec in self.specs]
         start = range(len(self))[index] * self._batch
         # The last batch is filled from the start.
-        rows = [self._read((start + n) % len(self._entries), singles) for n in range(self._batch)]
+        rows = [self._read((start + n) % len(self.entries), singles) for n in range(self._batch)]
         return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
     def _read(self, index: int, specs: Sequence[InputSpec]) -> Sample:
-        entries = self._entries[index]
+        entries = self.entries[index]
         sample = read_sample(entries, specs, self._crop)
         if len(entries) < len(specs):
             entries = [a if s.side else entries[0] for a, s in zip(sample, specs, strict=True)]
-        self.mistakes.see(index % len(self._entries), entries, sample, [*map(_is_picture, entries)])
+        self.mistakes.see(index % len(self.entries), entries, sample, [*map(_is_picture, entries)])
         return sample
 
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
     def name_of(self, index: int) -> str:
-        entries = self._entries[index * self._batch]
+        entries = self.entries[index * self._batch]
         first = entries[0 if len(entries) == 1 else main_input(self.specs) or 0]
         return str(first) if isinstance(first, Path) else f"sample {index}"
 
     def has_pictures(self, input_index: int) -> bool:
         return not self.specs[input_index].side and any(
-            _is_picture(sample[input_index if len(sample) > 1 else 0]) for sample in self._entries
+            _is_picture(sample[input_index if len(sample) > 1 else 0]) for sample in self.entries
         )
 
 

@@ -26,9 +26,14 @@ def type_foreign_nodes(model: ir.Model) -> bool:
     learned = False
     for node in model.graph:
         results = [value for value in node.outputs if value.name]
-        if all(value.type for value in results) or not all(value.type for value in reads(node)):
+        is_custom = node.domain == domains.CUSTOM
+        # A model's output has its type from the start, but C code needs its shape too.
+        lacks_shapes = is_custom and any(value.shape is None for value in results)
+        lacks_shapes = lacks_shapes and all(values.static_shape(v) is not None for v in reads(node))
+        is_known = all(value.type for value in results) and not lacks_shapes
+        if is_known or not all(value.type for value in reads(node)):
             continue
-        if node.domain == domains.CUSTOM:
+        if is_custom:
             _ask_custom_operator(node)
         else:
             with suppress(ModelError):

@@ -51,6 +51,7 @@ class Program:
     cuts: tuple[int, ...] = ()  # the layers before which a more urgent model may take its turn
     variants: list["Program"] = field(default_factory=list)  # for further sets of input shapes
     quantized_type: str | None = None  # of options.QUANTIZED_TYPES, if anything is quantized
+    custom_string: str = ""  # for C programs to query
 
     def tensors(self) -> list[Tensor]:
         found = [port.tensor for port in self.inputs]

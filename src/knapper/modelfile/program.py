@@ -47,6 +47,8 @@ def _records(program: Program, compress: bool) -> list[Record]:
         model["metadata"] = json.dumps(program.metadata, ensure_ascii=False)
     if program.quantized_type:
         model["quantized_type"] = program.quantized_type
+    if program.custom_string:
+        model["custom_string"] = program.custom_string
     return [
         Record("model", model | {"cuts": program.cuts}),
         *(_tensor_record(tensor, compress) for tensor in index),
@@ -154,6 +156,7 @@ def _program(model: Record, *records: Record) -> Program:
     program.cuts = ints(model.fields.get("cuts", ()))
     program.metadata = json.loads(model.fields.get("metadata", "{}"))
     program.quantized_type = model.fields.get("quantized_type")
+    program.custom_string = str(model.fields.get("custom_string", ""))
     tensors: list[Tensor] = []
     for record in records:
         fields = record.fields

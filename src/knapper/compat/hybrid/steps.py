@@ -44,7 +44,7 @@ def first_step(
         check_writable(path)
     nodes = _custom_nodes(source.model, custom_hybrid)
     dataset = open_dataset(options.dataset, source.inputs)
-    samples = [list(sample) for sample in dataset._entries]
+    samples = [list(sample) for sample in dataset.entries]
 
     plain = replace(options, time_budget=None, settings=replace(options.settings, promote=False))
     conversion = pipeline.build(source, plain, log)

@@ -90,6 +90,7 @@ def compile_with(
             "it to a .knap, which runs on the board's CPU as it is."
         )
     check_type(program)
+    program.custom_string = str(options.vendor_config.get("custom_string") or program.custom_string)
     audit = Audit()
     if is_one_segment(program):
         audit.notes += _left_out(program)

@@ -17,16 +17,22 @@ from knapper.plan.ports import TO_NCHW, TO_NHWC, is_nhwc
 _MOST_CHANNELS = 4
 
 
+def _picture_shape(spec: InputSpec) -> tuple[int, int, int] | None:
+    """One channel without a mean or std is more likely a sequence, and keeps its own axes."""
+    shape, is_raw = spec.picture_shape, not any(spec.mean) and set(spec.std) == {1}
+    return None if shape and shape[2] == 1 and is_raw and len(spec.shape) != 4 else shape
+
+
 def _is_rearranged(spec: InputSpec) -> bool:
-    return is_nhwc(spec) or spec.picture_shape is not None
+    return is_nhwc(spec) or _picture_shape(spec) is not None
 
 
 def declared_shape(spec: InputSpec) -> tuple[int, ...]:
     if is_nhwc(spec):
         return tuple(spec.shape[axis] for axis in TO_NCHW)
-    if spec.picture_shape is None:
+    if (picture := _picture_shape(spec)) is None:
         return spec.shape or (1,)
-    height, width, channels = spec.picture_shape
+    height, width, channels = picture
     return (1, channels, height, width)
 
 
@@ -62,7 +68,7 @@ def enter(port: Input, writer: Writer) -> str:
     if is_nhwc(spec):  # normalized first, so that nothing stands between the two Transposes
         declared = replace(spec, shape=shape, channel_axis=1)
         return writer.node("Transpose", _normalized(value, declared, writer), perm=TO_NHWC)
-    if spec.picture_shape and spec.channel_axis == len(spec.shape) - 1:
+    if _picture_shape(spec) and spec.channel_axis == len(spec.shape) - 1:
         value = writer.node("Transpose", value, perm=TO_NHWC)
     if len(shape) != len(spec.shape):
         value = writer.node("Reshape", value, spec.shape)

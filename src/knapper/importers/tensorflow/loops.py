@@ -51,7 +51,7 @@ def _gather(graph: Graph, test: Node, known_operators: Container[str]) -> bool:
 
     steering = {test, *switches, *merges}
     following = [merge.inputs[1] for merge in merges]
-    body, outer = {}, {}
+    body, outer = dict[str, Node](), dict[str, None]()
     producers = {tensor: node for node in inside for tensor in node.outputs}
     wanted = [test.inputs[0], *following]
     while wanted:

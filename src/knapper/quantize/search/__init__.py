@@ -22,7 +22,7 @@ from knapper.targets import Target
 
 _EFFORTS = {
     "fast": Effort((), 8, 32, 1024, 1e12),
-    "balanced": Effort(("mmse", "percentile"), 12, 40, 1024, 1.2e12),
+    "balanced": Effort(("mmse",), 12, 40, 1024, 1.2e12),
     "best": Effort(ALGORITHMS[1:], 32, 128, 4608, 6e12, range_by_range=True),
 }
 _JUDGING_BYTES = 128 * 2**20

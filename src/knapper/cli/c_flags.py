@@ -1,0 +1,25 @@
+"""`knapper c-flags`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from knapper.runtime.library import library_path
+
+
+def c_flags(
+    cflags: Annotated[bool, typer.Option("--cflags", help="Only the compiler's.")] = False,
+    libs: Annotated[bool, typer.Option("--libs", help="Only the linker's.")] = False,
+    prefix: Annotated[
+        bool, typer.Option("--prefix", help="Instead, the folder for CMAKE_PREFIX_PATH.")
+    ] = False,
+) -> None:
+    """Print the flags that build a C or C++ program against rknn_api.h or knapper.h."""
+    folder = library_path().resolve().parent
+    if prefix:
+        print(folder.parent)
+        return
+    compiling = [f"-I{folder.parent / 'include'}"]
+    linking = [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lrknnrt", "-lknapper"]
+    print(shlex.join(compiling * (cflags or not libs) + linking * (libs or not cflags)))

@@ -1,0 +1,3 @@
+from knapper.compat import RKNN
+
+__all__ = ["RKNN"]

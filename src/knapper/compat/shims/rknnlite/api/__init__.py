@@ -1,0 +1,3 @@
+from knapper.compat import RKNNLite
+
+__all__ = ["RKNNLite"]

@@ -1,0 +1,115 @@
+"""The methods of RKNN that work on finished files."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knapper.compat.calls import refused_method, vendor_method
+from knapper.compat.model_files import program_in
+from knapper.compat.settings import as_path
+from knapper.compat.state import State
+from knapper.errors import OptionError, VendorError
+from knapper.files import PathLike, write_file
+
+
+class Tools(State):
+    register_op = refused_method("register_op")
+    direct_build = refused_method("direct_build")
+    load_firmware = refused_method("load_firmware")
+    fetch_rknn_model_config = refused_method("fetch_rknn_model_config")
+
+    @vendor_method(-1)
+    def codegen(
+        self, output_path: PathLike, inputs: list[PathLike] | None = None, overwrite: bool = False
+    ) -> int:
+        from knapper.compat.codegen import write_project
+
+        if self._exported is None:
+            raise OptionError("Call export_rknn before codegen.")
+        if not isinstance(inputs, list | tuple | None):
+            raise OptionError(f"inputs is {inputs!r}. List a picture or .npy file per input.")
+        files = [as_path(each) for each in inputs or ()]
+        write_project(self._exported, as_path(output_path), files, bool(overwrite))
+        return 0
+
+    @vendor_method(-1)
+    def export_rknn_precompile_model(self, export_path: PathLike) -> int:
+        from knapper.modelfile import encode, read_program
+
+        program = read_program(self._simulable()._data, "the model")
+        write_file(as_path(export_path), encode(program, precompile=True))
+        self._log.warning(
+            f"export_rknn_precompile_model: {export_path} is in Knapper's format, packed for this "
+            "CPU. Rockchip's runtime won't load it."
+        )
+        return 0
+
+    @vendor_method(-1)
+    def export_rknn_quant_params(self, model: PathLike, only_io: bool = True) -> int:
+        program = program_in(path := as_path(model))
+        tensors = {port.spec.name: port.tensor for port in program.inputs}
+        tensors |= {port.name: port.tensor for port in program.outputs}
+        tensors |= {} if only_io else {tensor.name: tensor for tensor in program.tensors()}
+        grids = {
+            name: {
+                "dtype": tensor.dtype,
+                "scale": [] if tensor.scale is None else np.ravel(tensor.scale).tolist(),
+                "zero_point": []
+                if tensor.zero_point is None
+                else np.ravel(tensor.zero_point).tolist(),
+            }
+            for name, tensor in tensors.items()
+        }
+        result = path.with_name(f"{path.name}.quant_params.json")
+        write_file(result, json.dumps(grids, indent=2, ensure_ascii=False).encode())
+        print(f"The scales and zero points are in {result}")
+        return 0
+
+    @vendor_method(-1)
+    def export_encrypted_rknn_model(
+        self, input_model: PathLike, output_model: PathLike | None = None, crypt_level: int = 1
+    ) -> int:
+        source = as_path(input_model).absolute()
+        result = as_path(output_model or source.with_suffix(".crypt.rknn")).absolute()
+        paths = {"input_model": str(source), "output_model": str(result)}
+        return _handed("export_encrypted_rknn_model", None, **paths, crypt_level=crypt_level)
+
+    @vendor_method(-1)
+    def optimize_onnx(
+        self,
+        model: PathLike,
+        optimized_path: PathLike | None = None,
+        passes_enable: Any = None,
+        inputs_for_dump: list[PathLike] | None = None,
+    ) -> int:
+        source = as_path(model).absolute()
+        result = as_path(optimized_path or Path(f"{source.stem}_optimized.onnx")).absolute()
+        return _handed(
+            "optimize_onnx",
+            self._configured().building.target,
+            model=str(source),
+            optimized_path=str(result),
+            passes_enable=passes_enable,
+            inputs_for_dump=inputs_for_dump
+            and [str(as_path(p).absolute()) for p in inputs_for_dump],
+        )
+
+    def clear_op_cache(self) -> None:
+        """No model keeps state between runs, so there is none to clear."""
+
+
+def _handed(method: str, chip: str | None, **arguments: Any) -> int:
+    from knapper.vendor.environment import require_python
+    from knapper.vendor.process import Toolkit, ToolkitFailure
+
+    with Toolkit(require_python()) as toolkit:
+        toolkit.begin()
+        if chip:
+            toolkit.configure(target_platform=chip)
+        try:
+            toolkit.call(method, **arguments)
+        except ToolkitFailure as failure:
+            raise VendorError(f"This is for Rockchip's toolkit to do, and its {failure}.") from None
+    return 0

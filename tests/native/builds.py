@@ -1,0 +1,41 @@
+"""Further builds of the native libraries. They are kept in build/, so only changes recompile."""
+
+import fcntl
+import platform
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.native.programs import ROOT
+
+
+@dataclass
+class Build:
+    folder: Path
+    options: list[str]
+    launcher: tuple[str, ...] = ()
+
+    def flags(self, library):
+        linking = [f"-L{self.folder}", f"-Wl,-rpath,{self.folder}", f"-l{library}"]
+        return [*self.options, f"-I{ROOT / 'native/include'}", *linking]
+
+
+def built(name, options, *settings):
+    (folder := ROOT / "build" / name).mkdir(parents=True, exist_ok=True)
+    settings = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_CXX_FLAGS={' '.join(options)}", *settings]
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        for command in (
+            ["-S", ROOT / "native", "-B", folder, *settings],
+            ["--build", folder, "-j2"],
+        ):
+            result = subprocess.run(["cmake", *command], capture_output=True, text=True)
+            assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    return folder
+
+
+def sanitized(sanitizers):
+    options = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
+    # GCC 12's sanitizers can't start under the address randomization of newer kernels.
+    launcher = ("setarch", platform.machine(), "-R")
+    return Build(built(sanitizers.replace(",", "-"), options), options, launcher)
