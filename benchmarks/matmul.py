@@ -1,4 +1,4 @@
-"""An int8 product of 256 x 4096 x 4096 on one thread, beside the peak: python -m benchmarks.matmul"""
+"""A large int8 product on one thread, beside the peak: python -m benchmarks.matmul"""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""This core's peak rate of int8 multiply-adds, from a loop of AVX-512 VNNI instructions."""
+"""This core's peak rate of exact int8 multiply-adds, from a loop that touches no memory."""
 
 import ctypes
 import functools
@@ -6,10 +6,17 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 
-_TURNS, _SUMS, _MACS_EACH = 2_000_000, 24, 64
-_STEPS = "".join(f"vpdpbusd %%zmm30, %%zmm31, %%zmm{index};" for index in range(_SUMS))
-_SOURCE = f'void spin(long turns) {{ while (turns--) __asm__ volatile("{_STEPS}" ::); }}'
+_TURNS, _SUMS = 2_000_000, 12
+HAS_VNNI = "avx512_vnni" in Path("/proc/cpuinfo").read_text()
+_STEP, _MACS_EACH = (
+    ("vpdpbusd %%zmm14, %%zmm15, %%zmm{0};", 64)
+    if HAS_VNNI
+    else ("vpmaddwd %%ymm14, %%ymm15, %%ymm13; vpaddd %%ymm13, %%ymm{0}, %%ymm{0};", 16)
+)
+_STEPS = "".join(map(_STEP.format, range(_SUMS))) * 2
+_SOURCE = f'void spin(int turns) {{ while (turns--) __asm__ volatile("{_STEPS}" ::); }}'
 
 
 @functools.cache
@@ -24,4 +31,4 @@ def peak_macs_per_second() -> float:
     spin = _spin()
     start = time.perf_counter()
     spin(_TURNS)
-    return _TURNS * _SUMS * _MACS_EACH / (time.perf_counter() - start)
+    return _TURNS * 2 * _SUMS * _MACS_EACH / (time.perf_counter() - start)

@@ -146,7 +146,7 @@ def test_rknn_convert_reads_its_yaml(tiny, monkeypatch, capsys, encoding):
     assert converted(monkeypatch, data, "-e", "-a", "x.npy") == 0
     model = knapper.load("a/b/小模型.rknn")
     assert [(each.name, each.dtype) for each in model.outputs] == [("features", "int8")]
-    assert model.inputs[0].scale == pytest.approx(1 / 255, 0.02)
+    assert model.inputs[0].scale == pytest.approx(PIXELS.max() / 255 / 255)
     assert "FPS" in capsys.readouterr().out
     assert Path("a/b/snapshot/error_analysis.txt").exists()
 

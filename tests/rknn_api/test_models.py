@@ -107,6 +107,16 @@ def saved(text, folder, **options):
     return folder / "m.knap"
 
 
+def test_an_output_that_becomes_float16_is_announced_and_queried(tmp_path, caplog):
+    text = """m (float[1,4,9] x) => (float[1,8,9] y) <float far = {640}> {
+        boxes = Mul(x, far) scores = Sigmoid(x) y = Concat <axis = 1> (boxes, scores) }"""
+    dataset = [np.random.default_rng(0).normal(size=(1, 4, 9))]
+    for io, stored in (("int8", "int8"), ("auto", "float16")):
+        attr = Context(saved(text, tmp_path, dataset=dataset, io=io)).attr(c.OUTPUT)
+        assert (c.TYPES[attr.type], attr.fmt, attr.w_stride) == (stored, c.UNDEFINED, 0)
+        assert ("'y' is float16, not int8" in caplog.text) == (io == "auto")
+
+
 def test_a_wide_input_in_planes_and_a_batch_with_spare_rows(tmp_path):
     text = "m (float[2,20,3,2] x, float[2,1,3,2] z) => (float[2,20,3,2] y) { y = Add(x, z) }"
     context, x = Context(saved(text, tmp_path)), np.arange(240).reshape(2, 20, 3, 2)

@@ -125,15 +125,15 @@ def test_codegens_project_builds_and_runs(tiny, tmp_path):
         assert (project / f"data/outputs/{index}.bin").read_bytes() == wanted.tobytes()
 
 
-@pytest.mark.parametrize(("io", "stored"), [("int8", "INT8"), ("auto", "FP16")])
+@pytest.mark.parametrize(("io", "stored"), [("int8", "INT8"), ("float16", "FP16")])
 def test_yolox_finds_the_same_from_python_and_cpp(shared, cli, tmp_path, io, stored):
     examples, model = programs.ROOT / "examples/yolox", tmp_path / "m.knap"
     photos = sorted((shared / "images/coco/calibration").glob("*.jpg"))[:4]
     (tmp_path / "photos.txt").write_text("\n".join(map(str, photos)))
     (source,) = (shared / "models/onnx/yolox_nano").glob("*.onnx")
     options = "--bgr", "--dataset", tmp_path / "photos.txt", "--io", io, "--effort", "fast"
-    announced = cli("convert", source, *options, "-o", model).stderr
-    assert ("is float16, not int8" in " ".join(announced.split())) == (stored == "FP16")
+    summary = cli("convert", source, *options, "-o", model).stdout
+    assert f"Output output 1x3549x85 {io}" in " ".join(summary.split())
     photo = cv2.imread(str(photos[1]))
     scale = 416 / max(photo.shape)  # so that the two need not resize, and get the same pixels
     cv2.imwrite(str(ppm := tmp_path / "photo.ppm"), cv2.resize(photo, None, fx=scale, fy=scale))
