@@ -90,6 +90,7 @@ def test_rewriting_and_placement_follow_the_settings(cli, tmp_path, capfd):
     assert plain != layers(optimization_level=4)
     assert layers(disable_rules=["fuse_mish"]) == plain
     assert "host" in {each["device"] for each in layers(op_target={"y": "cpu", "s": "auto"})}
+    assert layers(op_target={"7398-rs": "cpu"}) == layers()  # a tensor of the vendor's own making
 
 
 TWO_SETS = [[[1, 3, 4, 6]], [[1, 3, 2, 2]]]

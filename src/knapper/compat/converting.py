@@ -18,7 +18,7 @@ from knapper.compat.settings import (
     as_path,
     read_settings,
 )
-from knapper.errors import DataError, OptionError
+from knapper.errors import DataError, OptionError, suggestion
 from knapper.files import PathLike
 from knapper.options import BuildOptions, LayerRule
 from knapper.targets import find_target
@@ -107,7 +107,7 @@ class Converting(Loading):
             )
         if auto_hybrid and dataset is None:
             raise OptionError("auto_hybrid needs a dataset. Give one, or leave auto_hybrid out.")
-        options = replace(settings.building, dataset=dataset, precompile=bool(pre_compile))
+        options = replace(self._building(source), dataset=dataset, precompile=bool(pre_compile))
         if do_quantization:
             options = self._for_quantizing(source, options)
         if settings.thresholds != Thresholds() and not (auto_hybrid and do_quantization):
@@ -139,9 +139,7 @@ class Converting(Loading):
         source = self._batched(rknn_batch_size, "hybrid_quantization_step1")
         if dataset is None:
             raise OptionError("Quantization needs a dataset. Give one.")
-        options = self._for_quantizing(
-            source, replace(self._configured().building, dataset=dataset)
-        )
+        options = self._for_quantizing(source, replace(self._building(source), dataset=dataset))
         size = None if proposal_dataset_size is DEFAULT_PROPOSAL_SIZE else proposal_dataset_size
         if size is not None and not (isinstance(size, int | np.integer) and size > 0):
             raise OptionError(f"proposal_dataset_size is {size!r}. Give 1 or more.")
@@ -216,6 +214,21 @@ class Converting(Loading):
                 "The model is already built." if self._model else f"Load a model before {method}."
             )
         return with_batch(self._source, 1 if size in (None, -1) else size)
+
+    def _building(self, source: SourceModel) -> BuildOptions:
+        """Scripts also place tensors that the vendor's rewrites make, such as '7398-rs'."""
+        from knapper.partition.requests import keys_of
+
+        options = self._configured().building
+        known = {key for node in source.model.graph for key in keys_of(node)}
+        for key in sorted(options.op_target.keys() - known):
+            self._log.warning(
+                f"op_target: '{key}' is no layer, tensor or operator of the source model, so "
+                f"Knapper places nothing by it.{suggestion(key, known)}"
+            )
+        return replace(
+            options, op_target={k: v for k, v in options.op_target.items() if k in known}
+        )
 
     def _for_quantizing(self, source: SourceModel, options: BuildOptions) -> BuildOptions:
         from knapper.data.dataset import open_dataset

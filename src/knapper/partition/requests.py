@@ -15,9 +15,7 @@ def requested_layers(
     layers: dict[str, set[str]] = {"cpu": set(), "npu": set()}
     known: set[str] = set()
     for node in model.graph if op_target else ():
-        keys = [
-            key for key in (*(value.name for value in node.outputs), node.name, node.op_type) if key
-        ]
+        keys = keys_of(node)
         known.update(keys)
         if side := next((op_target[key] for key in keys if key in op_target), None):
             layers.get(side, set()).add(_layer_name(node))
@@ -30,6 +28,10 @@ def requested_layers(
     if not inputs_known:
         layers["cpu"] |= {_layer_name(node) for node in _softmaxes_of_inputs(model)} - layers["npu"]
     return layers["cpu"], layers["npu"]
+
+
+def keys_of(node: ir.Node) -> list[str]:
+    return [key for key in (*(each.name for each in node.outputs), node.name, node.op_type) if key]
 
 
 def _layer_name(node: ir.Node) -> str:
