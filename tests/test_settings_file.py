@@ -11,7 +11,7 @@ from knapper.errors import OptionError
 from knapper.modelfile import read_program
 from knapper.options import BuildOptions, ImportOptions, LayerRule, Settings
 from knapper.settings_file import combine
-from knapper.settings_file.yaml_text import parse_yaml, spelled
+from knapper.yaml_text import parse_yaml, spelled
 from tests.graphs import Graph
 
 EXAMPLE = """\

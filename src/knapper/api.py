@@ -46,7 +46,10 @@ def convert(
     dataset: DatasetSource | None = None,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
-    bgr: bool = False,
+    bgr: bool | None = None,
+    recipe: PathLike | None = None,
+    resize: str | None = None,
+    classes: PathLike | None = None,
     inputs: Shapes | None = None,
     outputs: str | Sequence[str] | None = None,
     effort: str | None = None,
@@ -77,7 +80,11 @@ def convert(
     dataset: a folder, a list file, or a sequence of samples. A sample is a path or an array, or a
         tuple with one of those per input.
     mean, std: per channel, on the scale of the raw data, for the first input; or a list per input.
-    bgr: the model expects pictures with blue first.
+    bgr: the model expects pictures with blue first. False overrules the recipe and the source.
+    recipe: a family such as "yolox", or a YAML file. It sets mean, std, colour order and resizing
+        unless they are given, and lets `Model.predict` decode the outputs.
+    resize: "stretch", "letterbox", "letterbox-corner" or "crop".
+    classes: a file with the classes' names, for the recipe.
     inputs: shapes, by name or in the inputs' order. The name of an inner tensor cuts the graph.
     outputs: the tensors to return, in order.
     effort: "fast" takes min-max ranges and makes every layer int8. "balanced", the default, keeps
@@ -116,6 +123,9 @@ def convert(
         means=per_input("mean", mean),
         stds=per_input("std", std),
         bgr=bgr,
+        recipe=recipe,
+        resize=resize,
+        classes=classes,
         shape_sets=shape_set_requests(shape_sets),
         batch_size=batch_size,
         constants=constants or {},

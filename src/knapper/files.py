@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -86,19 +87,17 @@ def check_output(path: Path, *sources: Path | None) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
+def drafting(path: Path, suffix: str = "") -> Iterator[Path]:
+    """The path of a file that takes the place of `path` only once it is complete."""
     check_writable(path)
     final = path.resolve()
-    draft = final.with_name(f".{final.name[:50]}.{os.urandom(4).hex()}.part")
+    draft = final.with_name(f".{final.name[:50]}.{os.urandom(4).hex()}.part{suffix}")
     try:
         if final.exists() and not final.is_file():  # a pipe or device must not be replaced
-            with final.open("wb") as file:
-                yield file
+            yield final
             return
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
+        yield draft
+        with draft.open("r+b") as file:
             os.fsync(file.fileno())
         draft.replace(final)
     except OSError as failure:
@@ -106,6 +105,32 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    with drafting(path) as draft, draft.open("wb") as file:
+        yield file
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as failure:
+        raise OutputError(
+            f"Can't make the folder {path}: {failure.strerror}. Name another."
+        ) from None
+
+
+def data_folder() -> Path:
+    """Where Knapper keeps what is this user's."""
+    if home := os.environ.get("KNAPPER_HOME"):
+        return Path(home).expanduser().absolute()
+    variable, default = {
+        "win32": ("LOCALAPPDATA", "~/AppData/Local"),
+        "darwin": ("XDG_DATA_HOME", "~/Library/Application Support"),
+    }.get(sys.platform, ("XDG_DATA_HOME", "~/.local/share"))
+    return Path(os.environ.get(variable) or default).expanduser().absolute() / "knapper"
 
 
 def write_file(path: Path, data: bytes) -> None:

@@ -1,9 +1,12 @@
 """What a model expects at one input."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
+
+from knapper.errors import OptionError
 
 PICTURE_CHANNELS = (1, 3, 4)
 
@@ -12,6 +15,39 @@ SCALE = "scale"  # the input's size over the picture's
 INPUT_SIZE = "input_size"
 PICTURE_SIZE = "picture_size"
 SIDE_KINDS = (SCALE, INPUT_SIZE, PICTURE_SIZE)
+# By name and number of values. PaddleDetection changed the meaning of im_shape at 2.0.
+_SIDE_INPUTS = {
+    ("scale_factor", 2): SCALE,
+    ("im_shape", 2): INPUT_SIZE,
+    ("im_info", 3): INPUT_SIZE,
+    ("im_size", 2): PICTURE_SIZE,
+    ("im_shape", 3): PICTURE_SIZE,
+}
+_USUAL_AMOUNTS = {"stretch": 0, "letterbox": 114, "letterbox-corner": 114, "crop": 1}
+
+
+@dataclass(frozen=True)
+class Resizing:
+    mode: str = "stretch"
+    amount: float = 0  # a letterbox's grey, or the share of the short side that a crop keeps
+
+    def __str__(self) -> str:
+        return self.mode + f":{self.amount}".removesuffix(".0") * (self.mode != "stretch")
+
+    @classmethod
+    def parse(cls, text: str) -> "Resizing":
+        mode, colon, number = str(text).lower().partition(":")
+        with suppress(KeyError, ValueError):
+            usual = _USUAL_AMOUNTS[mode]
+            amount = float(number) if colon else usual
+            least, most = (0.01, 1) if mode == "crop" else (0, 255)
+            if least <= amount <= most and not (colon and mode == "stretch"):
+                return cls(mode, amount)
+        raise OptionError(
+            f"The resizing is {text!r}. Use stretch, letterbox, letterbox-corner or crop. A "
+            "letterbox may have its grey, as in letterbox:114, and a crop its share, as in "
+            "crop:0.875."
+        )
 
 
 @dataclass(frozen=True)
@@ -29,6 +65,7 @@ class InputSpec:
     sample_shapes: tuple[tuple[int, ...], ...] = ()  # a dataset may have these too: the shape sets'
     side: str = ""  # one of SIDE_KINDS, if a picture's size gives its values
     codes: str = ""  # "int8" or "uint8", if mean and std only stand for the source's quantization
+    resize: Resizing = Resizing()
 
     @property
     def picture_shape(self) -> tuple[int, int, int] | None:
@@ -64,6 +101,10 @@ class InputSpec:
             return raw.astype(self.dtype, order="C")
         mean, std = self.mean_and_std
         return np.asarray((raw.astype(np.float32, order="C") - mean) / std).reshape(raw.shape)
+
+
+def side_by_name(name: str, shape: Sequence[int | None]) -> str:
+    return _SIDE_INPUTS.get((name, shape[1] or 0), "") if len(shape) == 2 else ""
 
 
 def main_input(specs: Sequence[InputSpec]) -> int | None:

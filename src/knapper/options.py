@@ -39,7 +39,8 @@ class ImportOptions:
     # One entry per input, from the first on.
     means: Sequence[Sequence[float]] = ()
     stds: Sequence[Sequence[float]] = ()
-    bgr: bool | Sequence[bool] = False  # one flag is about every picture input
+    # One flag is about every picture input. None leaves it to the source and the recipe.
+    bgr: bool | Sequence[bool | None] | None = None
     drop_surplus: bool = False  # of means, stds and colour orders, as the vendor does
     keep_fixed_shapes: bool = False  # `inputs` only count if the model's own are dynamic
     # Each set gives shapes to inputs that `inputs` leaves open. The model takes any of the sets.
@@ -51,6 +52,9 @@ class ImportOptions:
     framework: str | None = None  # any other is refused
     channels_first: bool = False  # 4-D inputs are NCHW, whatever the framework's habit
     batchless_shapes: bool = False  # a shape may leave out the batch
+    recipe: PathLike | None = None  # a name, or a user's file
+    resize: str | None = None
+    classes: PathLike | None = None  # a file of names
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from knapper.fitting import fit
 from knapper.fitting.qdq import is_prequantized
 from knapper.graph.collector import without_full_collections
 from knapper.graph.operators import check_operators
+from knapper.graph.values import name_of
 from knapper.importers import SourceModel, import_model
 from knapper.layers import Program
 from knapper.options import BuildOptions, ImportOptions, TorchModule
@@ -20,6 +21,9 @@ from knapper.plan import plan
 from knapper.progress import Progress
 from knapper.quantize import check_target_types
 from knapper.quantize.outcome import Outcome
+from knapper.recipes.matching import completed
+from knapper.recipes.predictor import Predictor
+from knapper.rewrite.engine import Firing
 from knapper.runtime.model import Model
 from knapper.safe_rewrite import rewrite_safely
 from knapper.targets import find_target
@@ -36,6 +40,8 @@ class Conversion:
     sample: Sample | None  # one that the comparison used
     outcome: Outcome
     graph: ir.Model  # in float, as rewritten: its values have the names of the program's tensors
+    firings: list[Firing]
+    source: SourceModel
 
     def log_notices(self) -> None:
         for notice in self.notices:
@@ -49,6 +55,7 @@ class _Built:
     notices: list[str]
     outcome: Outcome
     graph: ir.Model
+    firings: list[Firing]
 
 
 @without_full_collections()
@@ -99,6 +106,8 @@ def build(source: SourceModel, options: BuildOptions, progress: Progress = SILEN
         next(iter(first.reference.samples), None),
         first.outcome,
         first.graph,
+        first.firings,
+        source,
     )
 
 
@@ -113,6 +122,7 @@ def _build_program(
 
     progress.stage("Rewriting")
     reference = accuracy.run_original(source, dataset)
+    recipe = _recipe_text(source, reference)  # now, so that a wrong one fails before the work
     rewritten, notices = rewrite_safely(source, reference, target, options)
     fitted = fit(source, rewritten, requests, dataset, reference.samples, target, options, progress)
     program, notices = fitted.program, notices + fitted.notices
@@ -122,4 +132,13 @@ def _build_program(
 
     progress.stage("Planning")
     plan(program, target)
-    return _Built(program, reference, notices, fitted.outcome, rewritten.model)
+    program.recipe = recipe
+    return _Built(program, reference, notices, fitted.outcome, rewritten.model, rewritten.firings)
+
+
+def _recipe_text(source: SourceModel, reference: accuracy.Reference) -> str:
+    if source.decoding is None or not reference.outputs:
+        return source.decoding.as_json() if source.decoding else ""
+    names = [name_of(value) for value in source.model.graph.outputs]
+    predictor = Predictor(source.decoding, source.inputs, names, source.metadata)
+    return completed(predictor, reference.outputs[0]).as_json()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from knapper.errors import OutputError
+from knapper.files import make_folder
 
 _LONGEST_STEM = 120  # bytes
 _RESERVED = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)  # on Windows
@@ -25,15 +26,6 @@ def file_stems(names: Iterable[str]) -> list[str]:
         taken.add(stem.casefold())
         stems.append(stem)
     return stems
-
-
-def make_folder(path: Path) -> None:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as failure:
-        raise OutputError(
-            f"Can't make the folder {path}: {failure.strerror}. Name another."
-        ) from None
 
 
 def write_dump(path: Path, data: bytes) -> None:

@@ -12,8 +12,8 @@ from knapper.layers import Layer, Output, Tensor
 from knapper.layers.host import HostLayer
 from knapper.layers.movement import Concat, Convert
 from knapper.quantize import layer_types
-from knapper.settings_file.yaml_text import spelled
 from knapper.targets import find_target
+from knapper.yaml_text import spelled
 
 HARMLESS_DB = 50
 _WRECKED_DB = 10

@@ -1,7 +1,7 @@
 """What a conversion will do about each layer that needs attention, found without converting."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
@@ -20,6 +20,7 @@ from knapper.partition import BY_REQUEST, TOO_LIGHT, partition
 from knapper.partition.requests import requested_layers
 from knapper.plan.placement import refusals
 from knapper.plan.ports import TO_NCHW, is_nhwc
+from knapper.recipes.matching import blank_output, suggest
 from knapper.rewrite import rewrite
 from knapper.rewrite.engine import RULES, AnyRule, Firing
 from knapper.rewrite.turning import transposes_by
@@ -52,6 +53,7 @@ class Report:
     macs: int = 0
     npu_macs: int = 0
     npu_segments: int = 0
+    suggested_recipes: list[str] = field(default_factory=list)
 
     @property
     def npu_share(self) -> float:
@@ -119,6 +121,13 @@ def check(source: SourceModel, options: BuildOptions) -> Report:
             if not run.on_host and all(each.outcome != "host" for each in findings):
                 report.npu_macs += macs
     report.findings = list(dict.fromkeys(report.findings))
+    outputs = {
+        values.name_of(each): blank_output(
+            list(each.shape or ()), (each.dtype or ir.DataType.FLOAT).numpy().name
+        )
+        for each in rewritten.model.graph.outputs
+    }
+    report.suggested_recipes = suggest(source.inputs, outputs, source.metadata)
     return report
 
 

@@ -10,6 +10,7 @@ from knapper.cli.analyze import analyze
 from knapper.cli.c_flags import c_flags
 from knapper.cli.check import check
 from knapper.cli.convert import convert
+from knapper.cli.eval import evaluate
 from knapper.cli.export import export
 from knapper.cli.inspect import inspect
 from knapper.cli.output import print_notices
@@ -19,12 +20,14 @@ from knapper.cli.script import SETTINGS as SCRIPT_SETTINGS
 from knapper.cli.script import script
 from knapper.cli.segment import segment
 from knapper.cli.selftest import selftest
+from knapper.cli.ui import ui
 from knapper.cli.vendor import vendor
 from knapper.errors import KnapperError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (convert, check, run, inspect, profile, analyze, export, segment, selftest):
+for command in (convert, check, run, inspect, profile, analyze, export, segment, selftest, ui):
     app.command()(command)
+app.command("eval")(evaluate)
 app.command(context_settings=SCRIPT_SETTINGS)(script)
 app.command("c-flags")(c_flags)
 app.add_typer(vendor)

@@ -8,7 +8,7 @@ from typing import Any
 from knapper.analysis import Analysis, Row
 from knapper.analysis.measures import Distance
 from knapper.analysis.remedies import HARMLESS_DB
-from knapper.cli.output import print_table, printable
+from knapper.cli.output import as_text_cell, print_table, printable
 
 _KINDS = ("accumulated", "isolated")
 _MEASURES = ("cosine", "euclidean", "sqnr_db")
@@ -53,7 +53,7 @@ def _distance(distance: Distance) -> dict[str, Any] | None:
 
 def csv_text(facts: dict[str, Any]) -> str:
     rows = [
-        {key: value for key, value in layer.items() if key not in _KINDS}
+        {key: _cell(value) for key, value in layer.items() if key not in _KINDS}
         | {f"{kind}_{key}": (layer[kind] or {}).get(key) for kind in _KINDS for key in _MEASURES}
         for layer in facts["layers"]
     ]
@@ -62,6 +62,10 @@ def csv_text(facts: dict[str, Any]) -> str:
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    return as_text_cell(value) if isinstance(value, str) else value
 
 
 def _cells(distance: dict[str, Any] | None) -> list[str]:

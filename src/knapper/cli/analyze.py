@@ -50,7 +50,10 @@ def analyze(
     dataset: quantization.Dataset = None,
     mean: model_options.Means = None,
     std: model_options.Stds = None,
-    bgr: model_options.Bgr = False,
+    bgr: model_options.Bgr = None,
+    recipe: model_options.RecipeName = None,
+    resize: model_options.Resize = None,
+    classes: model_options.Classes = None,
     inputs: model_options.Inputs = None,
     outputs: model_options.Outputs = None,
     shape_sets: model_options.ShapeSets = None,
@@ -90,6 +93,9 @@ def analyze(
         mean=mean,
         std=std,
         bgr=bgr,
+        recipe=recipe,
+        resize=resize,
+        classes=classes,
         inputs=inputs,
         outputs=outputs,
         shape_sets=shape_sets,
@@ -120,8 +126,9 @@ def analyze(
     model_options.load_custom_ops(custom_ops)
 
     from knapper import analysis, pipeline
-    from knapper.analysis.dumps import make_folder, write_array, write_dump
+    from knapper.analysis.dumps import write_array, write_dump
     from knapper.cli import analysis_report as report
+    from knapper.files import make_folder
 
     def dump(number: int, stem: str, trace: Trace) -> None:
         for side, values in (("float", trace.expected), ("simulated", trace.found)):
@@ -199,7 +206,7 @@ def _contents(program: Program) -> bytes:
     from knapper.layers import Program
     from knapper.modelfile import encode
 
-    return encode(replace(Program(**vars(program)), compiled=[], cuts=(), variants=[]))
+    return encode(replace(Program(**vars(program)), compiled=[], cuts=(), variants=[], recipe=""))
 
 
 def _command(built: Path, program: Program, source: Path | None = None) -> str:
@@ -216,4 +223,5 @@ def _command(built: Path, program: Program, source: Path | None = None) -> str:
         if any(value != neutral for values in lists for value in values):
             for values in lists:
                 words.append(f"--{name}={','.join(str(np.float32(value)) for value in values)}")
+    words += {f"--resize={spec.resize}" for spec in specs if spec.resize.mode != "stretch"}
     return shlex.join(words + ["--bgr"] * any(spec.bgr for spec in specs))

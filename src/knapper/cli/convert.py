@@ -18,8 +18,9 @@ from knapper.cli.export import (
 )
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, progress_bars
 from knapper.errors import OptionError
-from knapper.files import check_output, model_name
+from knapper.files import check_output, model_name, write_file
 from knapper.options import WEIGHT_ONLY_TYPES
+from knapper.report import page_of
 
 if TYPE_CHECKING:
     from knapper.export.rknn import Audit
@@ -41,7 +42,10 @@ def convert(
     dataset: quantization.Dataset = None,
     mean: model_options.Means = None,
     std: model_options.Stds = None,
-    bgr: model_options.Bgr = False,
+    bgr: model_options.Bgr = None,
+    recipe: model_options.RecipeName = None,
+    resize: model_options.Resize = None,
+    classes: model_options.Classes = None,
     inputs: model_options.Inputs = None,
     outputs: model_options.Outputs = None,
     shape_sets: model_options.ShapeSets = None,
@@ -75,6 +79,9 @@ def convert(
     settings: quantization.SettingsFile = None,
     save_settings: quantization.SaveSettings = None,
     curve: quantization.Curve = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Also write a page about this build.")
+    ] = None,
     vendor_options: VendorOptions = None,
     time_limit: TimeLimit = None,
     as_json: JsonFlag = False,
@@ -85,6 +92,9 @@ def convert(
         mean=mean,
         std=std,
         bgr=bgr,
+        recipe=recipe,
+        resize=resize,
+        classes=classes,
         inputs=inputs,
         outputs=outputs,
         shape_sets=shape_sets,
@@ -122,6 +132,10 @@ def convert(
             raise OptionError(
                 f"--save-settings would overwrite {save_settings}. Name another file."
             )
+    if report:
+        check_output(report, source, partner)
+        if report.suffix.lower() not in (".html", ".htm") or report.resolve() == output.resolve():
+            raise OptionError(f"--report is {report}. Name a file of its own, ending in .html.")
     compiles = output.suffix.lower() == ".rknn"
     if compiles and building.precompile:
         raise OptionError(
@@ -148,6 +162,12 @@ def convert(
             )
         else:
             conversion.model.save(output)
+        if report:
+            from knapper.report.facts import report_facts
+
+            write_file(
+                report, page_of(report_facts(model_name(source), conversion, building, progress))
+            )
     if curve and not conversion.outcome.curve:
         conversion.notices.append(
             "--curve has nothing to show, since no layers were weighed for 16 bits. That takes a "
@@ -172,11 +192,12 @@ def _report(
 
     facts = describe(conversion.program, len(conversion.model._data))
     search = search_facts(conversion.outcome, facts["layers"]) if calibrated else None
+    suggested = [] if facts["recipe"] else conversion.model._suggested_recipes()
     deviations = conversion.comparison.deviations
     notices = conversion.notices + (audit.findings if audit else [])
     if as_json:
         facts |= audit_facts(audit, output) if audit else {}
-        facts["quantization"] = search
+        facts |= {"quantization": search, "suggested_recipes": suggested}
         errors = [vars(each) | {"sqnr_db": each.sqnr_db} for each in deviations]
         print_json({"file": str(output), **facts, "errors": errors, "warnings": notices})
     else:
@@ -200,4 +221,9 @@ def _report(
     if audit and not as_json:
         print()
         print_audit(audit, output)
+    if suggested and not as_json:
+        print(
+            f"\nIts shapes fit --recipe {' or '.join(suggested)}, which prepares pictures as that "
+            "family expects and decodes the outputs."
+        )
     print_notices(notices)

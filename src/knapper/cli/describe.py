@@ -8,6 +8,7 @@ from knapper.errors import shape_text
 from knapper.layers import Layer, Program, Tensor
 from knapper.layers.host import Custom, Host
 from knapper.plan.ports import entrances, exits
+from knapper.recipes.recipe import Decoding
 
 
 def describe(program: Program, file_size: int) -> dict[str, Any]:
@@ -19,12 +20,14 @@ def describe(program: Program, file_size: int) -> dict[str, Any]:
         "target": program.target,
         "quantized_type": program.quantized_type,
         "metadata": program.metadata,
+        "recipe": Decoding.from_json(program.recipe).recipe if program.recipe else None,
         "size": file_size,
         "arena_size": program.arena_size,
         "macs": sum(macs.values()),
         "inputs": [
             _port(port.spec.name, port.tensor, transposed)
             | {"mean": port.spec.mean, "std": port.spec.std, "bgr": port.spec.bgr}
+            | {"resize": str(port.spec.resize)}
             for port in program.inputs
         ],
         "outputs": [_port(port.name, port.tensor, transposed) for port in program.outputs],
@@ -81,6 +84,7 @@ def print_overview(facts: dict[str, Any]) -> None:
     share = f", {on_npu / facts['macs']:.1%} on the NPU" if facts["macs"] else ""
     rows = [
         *(("Source", name) for name in filter(None, [facts["metadata"].get("framework")])),
+        *(("Recipe", name) for name in filter(None, [facts["recipe"]])),
         ("Chip", ", ".join(filter(None, (facts["target"], facts["quantized_type"])))),
         (
             "Size",
@@ -103,4 +107,7 @@ def _port_text(port: dict[str, Any]) -> str:
     for key, neutral in (("mean", 0), ("std", 1)):
         if any(value != neutral for value in port.get(key, ())):
             words.append(f"{key} {','.join(f'{value:g}' for value in port[key])}")
-    return "  ".join(words + ["BGR"] * port.get("bgr", False))
+    words += ["BGR"] * port.get("bgr", False)
+    return "  ".join(
+        words + [each for each in [port.get("resize", "stretch")] if each != "stretch"]
+    )

@@ -13,7 +13,7 @@ from knapper.options import ImportOptions
 _SHAPES, _GRAPH = "Inputs and outputs", "Operators and rewrites"
 
 
-def _repeatable(flag: str, metavar: str, text: str, panel: str) -> typer.models.OptionInfo:
+def _option(flag: str, metavar: str, text: str, panel: str) -> typer.models.OptionInfo:
     option: typer.models.OptionInfo = typer.Option(
         flag, metavar=metavar, help=text, rich_help_panel=panel
     )
@@ -37,22 +37,47 @@ Partner = Annotated[
 Chip = Annotated[str, typer.Option("--target", "-t", metavar="CHIP", help="The chip to build for.")]
 Means = Annotated[
     list[str] | None,
-    _repeatable(
+    _option(
         "--mean", "0,0,0", "Subtracted from raw values. Repeat it for further inputs.", _SHAPES
     ),
 ]
 Stds = Annotated[
     list[str] | None,
-    _repeatable(
+    _option(
         "--std", "255,255,255", "Divides them after that. Repeat it for further inputs.", _SHAPES
     ),
 ]
 Bgr = Annotated[
-    bool, typer.Option("--bgr", help="The model expects blue first.", rich_help_panel=_SHAPES)
+    bool | None,
+    typer.Option(
+        "--bgr/--rgb",
+        help="The colour order that the model expects.",
+        show_default=False,
+        rich_help_panel=_SHAPES,
+    ),
+]
+RecipeName = Annotated[
+    str | None,
+    _option(
+        "--recipe",
+        "NAME|FILE",
+        "classify, yolox, yolov5, yolov8, yolo11, darknet, ppyoloe, maskrcnn, or a YAML file. It "
+        "prepares pictures and decodes the outputs. Flags overrule it.",
+        _SHAPES,
+    ),
+]
+Resize = Annotated[
+    str | None,
+    _option(
+        "--resize", "MODE", "stretch (the default), letterbox, letterbox-corner or crop.", _SHAPES
+    ),
+]
+Classes = Annotated[
+    Path | None, _option("--classes", "FILE", "The classes' names, one per line.", _SHAPES)
 ]
 Inputs = Annotated[
     list[str] | None,
-    _repeatable(
+    _option(
         "--input",
         "[NAME=]1x3x640x640",
         "An input's shape, or a tensor to start from. Repeatable.",
@@ -61,11 +86,11 @@ Inputs = Annotated[
 ]
 Outputs = Annotated[
     list[str] | None,
-    _repeatable("--output-tensor", "NAME", "A tensor to end at. Repeatable.", _SHAPES),
+    _option("--output-tensor", "NAME", "A tensor to end at. Repeatable.", _SHAPES),
 ]
 ShapeSets = Annotated[
     list[str] | None,
-    _repeatable(
+    _option(
         "--shape-set",
         "SHAPES",
         "One of several sizes that the model takes: a shape per input, with spaces between. "
@@ -81,7 +106,7 @@ BatchSize = Annotated[
 ]
 Constants = Annotated[
     list[str] | None,
-    _repeatable(
+    _option(
         "--constant",
         "NAME=1,2|FILE.npy",
         "Fixes an input's value and removes the input. Repeatable.",
@@ -107,11 +132,11 @@ OptimizationLevel = Annotated[int, _LEVEL]
 OptionalLevel = Annotated[int | None, _LEVEL]  # where a settings file may give it
 DisabledRules = Annotated[
     list[str] | None,
-    _repeatable("--disable-rule", "NAME", "A rewrite to leave out. Repeatable.", _GRAPH),
+    _option("--disable-rule", "NAME", "A rewrite to leave out. Repeatable.", _GRAPH),
 ]
 OpTargets = Annotated[
     list[str] | None,
-    _repeatable(
+    _option(
         "--op-target",
         "NAME=cpu|npu",
         "Where a layer, or every layer of one operator, runs. Repeatable.",
@@ -120,7 +145,7 @@ OpTargets = Annotated[
 ]
 CustomOps = Annotated[
     list[Path] | None,
-    _repeatable(
+    _option(
         "--custom-ops",
         "FILE.py",
         "Runs this Python file and uses the operators that it defines. Repeatable.",
@@ -139,7 +164,10 @@ def import_options(
     partner: Path | None = None,
     mean: Sequence[str] | None = None,
     std: Sequence[str] | None = None,
-    bgr: bool = False,
+    bgr: bool | None = None,
+    recipe: str | None = None,
+    resize: str | None = None,
+    classes: Path | None = None,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     shape_sets: Sequence[str] | None = None,
@@ -153,6 +181,9 @@ def import_options(
         means=[parse_numbers("--mean", text) for text in mean or ()],
         stds=[parse_numbers("--std", text) for text in std or ()],
         bgr=bgr,
+        recipe=recipe,
+        resize=resize,
+        classes=classes,
         shape_sets=[parse_shape_set(text) for text in shape_sets or ()],
         batch_size=batch_size,
         constants=parse_constants(constants or ()),

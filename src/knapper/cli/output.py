@@ -1,29 +1,28 @@
 """How commands print. Results go to standard output; progress and notices to standard error."""
 
 import json
-import math
+import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
-from knapper.progress import Progress
+from knapper.progress import LINES_VARIABLE, Lines, Progress
+from knapper.report import finite
+
+# A spreadsheet would run =A1, and turn 1e5, 3/4, true or Mar1 into a value.
+_NOT_TEXT = re.compile(
+    r"[^a-z/_]|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ .]*\d",
+    re.IGNORECASE,
+)
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def print_json(result: Any) -> None:
-    print(json.dumps(_finite(result), allow_nan=False))
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(finite(result), allow_nan=False))
 
 
 def print_table(
@@ -46,6 +45,11 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
+def as_text_cell(text: str) -> str:
+    """For a CSV file."""
+    return printable(f"'{text}" if _NOT_TEXT.match(text) else text)
+
+
 def print_notices(notices: Iterable[str]) -> None:
     for notice in notices:
         typer.secho(f"Warning: {printable(notice)}", err=True, fg="yellow", bold=True)
@@ -58,6 +62,10 @@ def size_text(size: int) -> str:
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """A bar per stage on a terminal; in a log, the finished bars once the work has succeeded."""
+    if os.environ.get(LINES_VARIABLE):
+        yield Lines()
+        return
+
     from rich import progress as bars
     from rich.console import Console
 

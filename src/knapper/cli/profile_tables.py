@@ -2,21 +2,15 @@
 
 import csv
 import io
-import re
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from knapper.cli.output import print_table, printable, size_text
+from knapper.cli.output import as_text_cell, print_table, printable, size_text
 from knapper.errors import shape_text
 from knapper.estimate.report import Report, accuracy_text, band_caveat
 
 _MOST_SHAPES = 2  # of a layer's inputs or outputs, in the table
-# A spreadsheet would run =A1, and turn 1e5, 3/4, true or Mar1 into a value.
-_NOT_TEXT = re.compile(
-    r"[^a-z/_]|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ .]*\d",
-    re.IGNORECASE,
-)
 _CSV_COLUMNS = (
     *("id", "name", "op", "dtype", "device", "input_shapes", "output_shapes", "cycles", "macs"),
     *("time_us", "mac_use", "traffic", "bound", "splittable", "live_bytes"),
@@ -209,5 +203,5 @@ def _cell(value: Any) -> Any:
         value = _shapes(value)
         return f"'{value}" if value.startswith("-") else value
     if isinstance(value, str):
-        return printable(f"'{value}" if _NOT_TEXT.match(value) else value)
+        return as_text_cell(value)
     return round(value, 4) if isinstance(value, float) else value

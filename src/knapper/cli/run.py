@@ -7,10 +7,12 @@ import numpy as np
 import typer
 
 from knapper.api import load
+from knapper.cli import prediction_options
 from knapper.cli.model_options import CustomOps, load_custom_ops
 from knapper.cli.output import JsonFlag, print_json, print_table, printable
 from knapper.errors import DataError, OptionError, OutputError, shape_text
-from knapper.files import check_writable, replacing, text_readings
+from knapper.files import check_writable, replacing
+from knapper.runtime.model import Model
 
 _TOP_COUNT = 5
 _LISTED_COUNT = 10
@@ -22,16 +24,26 @@ def run(
     inputs: Annotated[
         list[Path],
         typer.Argument(
-            help="Pictures or .npy files: one per input of the model, for each run. A picture's "
-            "size gives side inputs such as scale_factor."
+            help="Pictures, folders, videos or .npy files. A model with several inputs takes a "
+            "file for each, but a picture's size gives side inputs such as scale_factor."
         ),
     ],
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="A .npz file for the outputs.")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            help="A .npz file for the raw outputs. With a recipe also a .json file, an annotated "
+            "picture or video, or a folder for those.",
+        ),
     ] = None,
-    classes: Annotated[
-        Path | None, typer.Option(help="A classifier's class names, one per line.")
-    ] = None,
+    classes: prediction_options.ClassNames = None,
+    confidence: prediction_options.Confidence = None,
+    iou: prediction_options.Iou = None,
+    decoder: prediction_options.DecoderFile = None,
+    raw: Annotated[
+        bool, typer.Option("--raw", help="Show the outputs, and don't decode them.")
+    ] = False,
     device: Annotated[str, typer.Option(help="cpu simulates; npu uses this board's NPU.")] = "cpu",
     cores: Annotated[
         str | None, typer.Option(help="NPU cores, such as 2 or 0,1,2. Default: an idle one.")
@@ -40,10 +52,43 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Simulate a converted model on this CPU, or run it on this board's NPU."""
-    from knapper.data.dataset import read_sample, samples_of
+    from knapper.cli.predict import is_video, predict
 
     load_custom_ops(custom_ops)
     loaded = load(model, device=device, cores=None if cores is None else _core_numbers(cores))
+    predictor = loaded._predictor(prediction_options.load_decoder(decoder))
+    files = [file for given in inputs for file in _files_in(given, arrays=predictor is None)]
+    suffixes = {file.suffix.lower() for file in (*files, output) if file}
+    if predictor and not raw and not suffixes & {".npy", ".npz"}:
+        predictor = prediction_options.with_names(predictor, classes).tuned(confidence, iou)
+        predict(loaded, predictor, files, output, as_text=not as_json)
+        return
+    if decoder or (confidence, iou) != (None, None) or any(map(is_video, files)):
+        remedy = (
+            "Give pictures, and neither --raw nor a .npz." if predictor else loaded._recipe_hint()
+        )
+        raise OptionError(
+            f"Videos, --confidence, --iou and --decoder need decoded outputs. {remedy}"
+        )
+    _run_raw(loaded, files, output, classes, as_json)
+
+
+def _files_in(path: Path, arrays: bool) -> list[Path]:
+    from knapper.data.dataset import sample_files
+
+    if not path.is_dir():
+        return [path]
+    files = [file for file in sample_files(path) if arrays or file.suffix.lower() != ".npy"]
+    if not files:
+        raise DataError(f"The folder {path} holds no pictures.")
+    return files
+
+
+def _run_raw(
+    loaded: Model, inputs: list[Path], output: Path | None, classes: Path | None, as_json: bool
+) -> None:
+    from knapper.data.dataset import read_sample, samples_of
+
     specs = loaded._engine.specs
     samples = samples_of(inputs, specs)
     if output:
@@ -51,6 +96,7 @@ def run(
         if output.suffix.lower() != ".npz":
             raise OutputError(
                 f"The outputs are saved as a NumPy archive, so {output} must end in .npz."
+                + ("" if loaded._recipe else f" Other forms need a recipe. {loaded._recipe_hint()}")
             )
 
     runs = []
@@ -114,7 +160,9 @@ def _is_vector(shape: tuple[int, ...]) -> bool:
 
 
 def _class_names(path: Path, shapes: list[tuple[int, ...]]) -> list[str]:
-    lines = [line.strip() for line in text_readings(path, "class list")[0].splitlines()]
+    from knapper.recipes.class_names import read_class_names
+
+    lines = list(read_class_names(path))
     named = [line for line in lines if line]
     # A blank line is a class without a name only if the count says so.
     for names in (named, lines):

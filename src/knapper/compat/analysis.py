@@ -12,6 +12,7 @@ import numpy as np
 from knapper.compat.arrays import in_model_layout
 from knapper.compat.log import Log
 from knapper.errors import DataError, OptionError
+from knapper.files import make_folder
 
 if TYPE_CHECKING:
     from knapper.analysis import Analysis, Trace
@@ -32,7 +33,7 @@ _PAIR_WIDTH = 22
 def accuracy_analysis(conversion: Conversion, inputs: Any, folder: Path, log: Log) -> None:
     """Writes the folder and prints the table. `inputs` has a path or an array per model input."""
     from knapper.analysis import analyze
-    from knapper.analysis.dumps import make_folder, write_array, write_dump
+    from knapper.analysis.dumps import write_array, write_dump
 
     sample = _sample(inputs, [port.spec for port in conversion.program.inputs], log)
     make_folder(folder)
@@ -61,7 +62,7 @@ def as_in_toolkit1(
 ) -> None:
     """`inputs` may be a dataset file, whose first sample counts."""
     from knapper.analysis import analyze
-    from knapper.analysis.dumps import make_folder, write_array, write_dump
+    from knapper.analysis.dumps import write_array, write_dump
     from knapper.data.dataset import open_dataset
 
     if kind not in ("tensor", "npy"):

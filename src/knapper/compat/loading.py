@@ -150,7 +150,9 @@ class Loading(State):
             outputs or (),
             settings.means,
             settings.stds,
-            settings.bgr,
+            [flag or None for flag in bgr]
+            if isinstance(bgr := settings.bgr, list)
+            else bgr or None,
             drop_surplus=True,
             keep_fixed_shapes=framework == "ONNX" and not inputs,
             shape_sets=settings.shape_sets,

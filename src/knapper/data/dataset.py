@@ -13,10 +13,11 @@ import numpy as np
 from knapper.data.images import PICTURE_SUFFIXES, fit_picture, fit_with_sides
 from knapper.data.list_file import read_list
 from knapper.data.mistakes import MistakeFinder
+from knapper.data.placement import place
 from knapper.data.side_inputs import side_values
 from knapper.errors import DataError, shape_text
 from knapper.files import read_file
-from knapper.inputs import InputSpec, main_input
+from knapper.inputs import InputSpec, Resizing, main_input
 from knapper.options import DatasetSource
 
 Sample = list[np.ndarray]  # raw values for each input, in the model's own layout
@@ -126,7 +127,9 @@ def read_sample(entries: Sequence[Entry], specs: Sequence[InputSpec], crop: bool
     if _is_picture(entry):
         return fit_with_sides(entry, specs, main)
     array, size = read_entry(entry, specs[main], crop), _plane(specs[main])
-    return [side_values(spec, size, size) if spec.side else array for spec in specs]
+    return [
+        side_values(spec, place(size, size, Resizing())) if spec.side else array for spec in specs
+    ]
 
 
 def _plane(spec: InputSpec) -> tuple[int, ...]:
@@ -201,7 +204,9 @@ def synthetic_sample(specs: Sequence[InputSpec]) -> Sample:
     generator = np.random.default_rng(0)
     size = next((_plane(spec) for spec in specs if len(spec.shape) > 2), (1, 1))
     return [
-        side_values(spec, size, size) if spec.side else _synthetic(spec, generator)
+        side_values(spec, place(size, size, Resizing()))
+        if spec.side
+        else _synthetic(spec, generator)
         for spec in specs
     ]
 

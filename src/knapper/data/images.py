@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from knapper.data.placement import place, size_of
 from knapper.data.side_inputs import side_values
 from knapper.errors import DataError, shape_text
 from knapper.files import read_file
@@ -45,7 +46,7 @@ def deep_peak(path: Path) -> int | None:
 
 
 def fit_picture(picture: Path | np.ndarray, spec: InputSpec) -> np.ndarray:
-    """A picture file or RGB array, stretched to an input's size, in its colours and layout."""
+    """A picture file or RGB array, at an input's size, in its colours and layout."""
     if spec.picture_shape is None:
         raise DataError(
             f"The input '{spec.name}' is {shape_text(spec.shape)}, which is not one picture of "
@@ -55,9 +56,16 @@ def fit_picture(picture: Path | np.ndarray, spec: InputSpec) -> np.ndarray:
     pixels = (
         read_picture(picture, channels == 4) if isinstance(picture, Path) else _checked(picture)
     )
-    pixels = _with_channels(pixels, channels, spec.bgr)
-    if pixels.shape[:2] != (height, width):
-        pixels = cv2.resize(pixels, (width, height), interpolation=cv2.INTER_LINEAR)
+    if channels == 1:  # grey is rounded before it is resized
+        pixels = _with_channels(pixels, channels, spec.bgr)
+    placement = place(pixels.shape[:2], (height, width), spec.resize)
+    pixels, filled = pixels[placement.source], size_of(placement.target)
+    if pixels.shape[:2] != filled:
+        pixels = cv2.resize(pixels, filled[::-1], interpolation=cv2.INTER_LINEAR)
+    pixels = _with_channels(pixels.reshape(*filled, -1), channels, spec.bgr)
+    if filled != (height, width):
+        canvas = np.full((height, width, channels), spec.resize.amount, pixels.dtype)
+        canvas[placement.target], pixels = pixels, canvas
     if spec.codes and pixels.dtype != np.uint8:  # floats would be taken for real values
         pixels = np.rint(pixels).clip(0, 255).astype(np.uint8)
     pixels = pixels.reshape(*spec.shape[:-3], height, width, channels)
@@ -73,7 +81,8 @@ def fit_with_sides(
         return [fit_picture(picture, specs[main])]
     pixels = read_picture(picture, shape[2] == 4) if isinstance(picture, Path) else picture
     fitted = fit_picture(pixels, specs[main])
-    return [side_values(s, shape[:2], pixels.shape[:2]) if s.side else fitted for s in specs]
+    placement = place(pixels.shape[:2], shape[:2], specs[main].resize)
+    return [side_values(spec, placement) if spec.side else fitted for spec in specs]
 
 
 def _checked(pixels: np.ndarray) -> np.ndarray:
@@ -95,7 +104,7 @@ def _with_channels(pixels: np.ndarray, channels: int, bgr: bool) -> np.ndarray:
             [pixels] * min(channels, 3) + [np.full_like(pixels, 255)] * (channels == 4)
         )
     if channels == 1:
-        return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+        return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
     if pixels.shape[2] > channels:
         pixels = cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB)
     elif pixels.shape[2] < channels:

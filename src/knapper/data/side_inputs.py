@@ -2,20 +2,17 @@
 
 import numpy as np
 
+from knapper.data.placement import Placement
 from knapper.errors import ModelError, shape_text
 from knapper.inputs import INPUT_SIZE, PICTURE_SIZE, SCALE, InputSpec
 
 
-def side_values(spec: InputSpec, fitted: tuple[int, ...], original: tuple[int, ...]) -> np.ndarray:
-    """For a picture of the `original` height and width that is stretched to the `fitted` ones.
-
-    Older models take a third value: the scale after the input's size, and 1 after the picture's.
-    """
-    scales = [new / old for new, old in zip(fitted, original, strict=True)]
+def side_values(spec: InputSpec, placement: Placement) -> np.ndarray:
+    """Older models take a third value: the scale after the input's size, 1 after the picture's."""
     rows: dict[str, list[float]] = {
-        SCALE: scales,
-        INPUT_SIZE: [*fitted, min(scales)],
-        PICTURE_SIZE: [*original, 1],
+        SCALE: [*placement.scale],
+        INPUT_SIZE: [*placement.input, min(placement.scale)],
+        PICTURE_SIZE: [*placement.picture, 1],
     }
     row = rows.get(spec.side, [])
     if len(spec.shape) != 2 or not 2 <= spec.shape[1] <= len(row):

@@ -15,6 +15,7 @@ from knapper.importers.foreign import Network, Port
 from knapper.importers.foreign.translate import translate
 from knapper.importers.formats import NOTICE_KEY, Opened, open_model
 from knapper.importers.normalization import input_specs
+from knapper.importers.recipe import ports_for_recipe, with_recipe
 from knapper.importers.source import SourceModel
 from knapper.importers.weights import check_weights
 from knapper.options import ImportOptions, InputRequest, TorchModule
@@ -70,10 +71,12 @@ def _bounded(
         model.graph.inputs[:] = [by_name[name] for name in order]
     dropping = options.constants and options.drop_constant_outputs
     dropped = drop_constant_outputs(model) if dropping else []
+    ports = ports_for_recipe(model, ports, options)
     specs = input_specs(model, options, like.inputs if like else (), ports)
     if opened.framework != "ONNX":
         metadata = {"framework": opened.framework} | metadata
-    return SourceModel(model, specs, dropped_outputs=dropped, metadata=metadata, notices=notices)
+    source = SourceModel(model, specs, dropped_outputs=dropped, metadata=metadata, notices=notices)
+    return with_recipe(source, options, ports)
 
 
 def _at_shape_sets(opened: Opened, options: ImportOptions) -> SourceModel:

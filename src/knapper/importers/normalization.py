@@ -40,7 +40,7 @@ def input_specs(
             value,
             mean or (),
             std or (),
-            bool(bgr),
+            bgr,
             other,
             (ports or {}).get(values.name_of(value), Port()),
         )
@@ -65,13 +65,14 @@ def _spec(
     value: ir.Value,
     mean: Sequence[float],
     std: Sequence[float],
-    bgr: bool,
+    bgr: bool | None,
     like: InputSpec | None,
     port: Port,
 ) -> InputSpec:
     codes = ""
     if not (mean or std):  # the two belong together, so the user's replace both
-        mean, std, bgr, codes = port.mean, port.std, bgr or port.bgr, port.codes
+        mean, std, codes = port.mean, port.std, port.codes
+        bgr = port.bgr if bgr is None else bgr
     name, shape = values.name_of(value), values.shape_of(value)
     count = max(len(mean), len(std), 1)
     if like is not None and len(like.shape) != len(shape):
@@ -109,7 +110,7 @@ def _spec(
             f"The model computes with the input '{name}' as {dtype}, so that input can't have a "
             "mean or std. Give 0 and 1 for it."
         )
-    bgr = bgr and channels in (3, 4)
+    bgr = bool(bgr) and channels in (3, 4)
     pixels = pixels or (not normalizes and channels == 3 and _is_scaled_for_pixels(value))
     spec = InputSpec(name, shape, axis, tuple(mean), tuple(std), bgr, dtype, pixels=pixels)
     return replace(spec, codes=codes, **port.spec)

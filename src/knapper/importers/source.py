@@ -6,6 +6,7 @@ from typing import Any
 import onnx_ir as ir
 
 from knapper.inputs import InputSpec
+from knapper.recipes.recipe import Decoding
 
 
 @dataclass
@@ -17,3 +18,4 @@ class SourceModel:
     dropped_outputs: list[str] = field(default_factory=list)  # those that became constant
     metadata: dict[str, Any] = field(default_factory=dict)  # such as a detector's anchors
     notices: list[str] = field(default_factory=list)
+    decoding: Decoding | None = None  # of its recipe

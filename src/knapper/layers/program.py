@@ -52,6 +52,7 @@ class Program:
     variants: list["Program"] = field(default_factory=list)  # for further sets of input shapes
     quantized_type: str | None = None  # of options.QUANTIZED_TYPES, if anything is quantized
     custom_string: str = ""  # for C programs to query
+    recipe: str = ""  # how its outputs are decoded, as JSON
 
     def tensors(self) -> list[Tensor]:
         found = [port.tensor for port in self.inputs]

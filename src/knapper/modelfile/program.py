@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from knapper.errors import ModelError
-from knapper.inputs import InputSpec
+from knapper.inputs import InputSpec, Resizing
 from knapper.layers import LAYER_TYPES, Activation, Input, Layer, Output, Program, Tensor
 from knapper.layers.base import Shape, ints
 from knapper.layers.groups import per_group, per_run
@@ -47,6 +47,8 @@ def _records(program: Program, compress: bool) -> list[Record]:
         model["metadata"] = json.dumps(program.metadata, ensure_ascii=False)
     if program.quantized_type:
         model["quantized_type"] = program.quantized_type
+    if program.recipe:
+        model["recipe"] = program.recipe
     if program.custom_string:
         model["custom_string"] = program.custom_string
     return [
@@ -103,7 +105,8 @@ def _input_record(port: Input, tensor: int) -> Record:
             "pixels": spec.pixels,
         }
         | ({"side": spec.side} if spec.side else {})
-        | ({"codes": spec.codes} if spec.codes else {}),
+        | ({"codes": spec.codes} if spec.codes else {})
+        | ({"resize": str(spec.resize)} if spec.resize != Resizing() else {}),
     )
 
 
@@ -157,6 +160,7 @@ def _program(model: Record, *records: Record) -> Program:
     program.metadata = json.loads(model.fields.get("metadata", "{}"))
     program.quantized_type = model.fields.get("quantized_type")
     program.custom_string = str(model.fields.get("custom_string", ""))
+    program.recipe = str(model.fields.get("recipe", ""))
     tensors: list[Tensor] = []
     for record in records:
         fields = record.fields
@@ -226,6 +230,7 @@ def _input(fields: dict[str, Any], tensor: Tensor) -> Input:
         bool(fields["pixels"].item()),
         side=str(fields.get("side", "")),
         codes=str(fields.get("codes", "")),
+        resize=Resizing.parse(fields.get("resize", "stretch")),
     )
     return Input(spec, tensor)
 

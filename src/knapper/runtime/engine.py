@@ -119,10 +119,12 @@ class Engine:
         self.specs = self.spec_sets[0]
         self._input_sets = [tuple(map(_described, inputs)) for inputs in sets]
         self.inputs = self._input_sets[0]
-        self.outputs = tuple(
-            _described(library.knapper_output(handle, i)[0])
+        outputs = [
+            library.knapper_output(handle, i)[0]
             for i in range(library.knapper_output_count(handle))
-        )
+        ]
+        self.outputs = tuple(map(_described, outputs))
+        self.output_types = list(map(_value_type, outputs))
 
     @property
     def isa(self) -> str:

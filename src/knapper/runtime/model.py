@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,16 +11,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from knapper.errors import DataError
+from knapper.errors import DataError, OptionError
 from knapper.files import PathLike, write_file
-from knapper.inputs import main_input
+from knapper.inputs import Resizing, main_input
+from knapper.recipes.prediction import Prediction
 from knapper.runtime.engine import Engine, TensorInfo
+from knapper.runtime.fields import read_normalization, read_texts
 from knapper.runtime.input_check import InputCheck
-from knapper.runtime.normalization import read_input_texts, read_normalization
 from knapper.runtime.precompiled import PrecompiledFile
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from knapper.recipes.predictor import CustomDecoder, Predictor
 
 
 class Model:
@@ -39,9 +43,16 @@ class Model:
     ) -> None:
         self._file = data
         self._engine = engine = Engine(data, origin, threads, device=device, cores=cores)
-        sides, codes = (iter(read_input_texts(data, field)) for field in ("side", "codes"))
+        sides, codes, resizings = (
+            iter(read_texts(data, "input", field)) for field in ("side", "codes", "resize")
+        )
         for specs in engine.spec_sets:
-            specs[:] = [replace(spec, side=next(sides), codes=next(codes)) for spec in specs]
+            for index, spec in enumerate(specs):
+                resize = Resizing.parse(next(resizings) or "stretch")
+                specs[index] = replace(spec, side=next(sides), codes=next(codes), resize=resize)
+        self._recipe, self._metadata = (
+            read_texts(data, "model", field)[0] for field in ("recipe", "metadata")
+        )
         self._input_check = InputCheck(
             engine._input_sets, engine.spec_sets, read_normalization(data)
         )
@@ -104,8 +115,62 @@ class Model:
             raise DataError(
                 f"The model has {len(self.inputs)} inputs. Use run(), with an array for each."
             )
-        picture = Path(image) if isinstance(image, str | os.PathLike) else np.asarray(image)
-        return self.run(*fit_with_sides(picture, self._engine.specs, main))
+        return self.run(*fit_with_sides(_as_picture(image), self._engine.specs, main))
+
+    def predict(
+        self,
+        image: PathLike | ArrayLike,
+        *,
+        confidence: float | None = None,
+        iou: float | None = None,
+        decoder: CustomDecoder | None = None,
+    ) -> list[Prediction]:
+        """What its recipe finds in a picture file or an RGB array, best first.
+
+        confidence, iou: the least score, and the overlap beyond which a box suppresses another.
+        decoder: in place of the recipe's. It gets the outputs and the input's height and width,
+            and returns boxes in the input's pixels, scores and classes.
+        """
+        predictor = self._predictor(decoder)
+        if predictor is None:
+            raise OptionError(f"The model has no recipe. {self._recipe_hint()}")
+        predictor = predictor.tuned(confidence, iou)
+        arrays, placement = predictor.prepare(_as_picture(image))
+        return predictor.finish(self.run(*arrays), placement)
+
+    def _predictor(self, decoder: CustomDecoder | None = None) -> Predictor | None:
+        from knapper.recipes.predictor import Predictor
+        from knapper.recipes.recipe import Decoding
+
+        if not (self._recipe or decoder):
+            return None
+        decoding = Decoding.from_json(self._recipe) if self._recipe else Decoding("", "custom")
+        names = [info.name for info in self.outputs]
+        metadata = json.loads(self._metadata or "{}") if decoding.decoder == "darknet" else {}
+        return Predictor(decoding, self._engine.specs, names, metadata, decoder)
+
+    def _plain_classifier(self) -> Predictor | None:
+        """A vector of scores needs no recipe."""
+        from knapper.recipes.predictor import Predictor
+        from knapper.recipes.recipe import RECIPES
+
+        if "classify" not in self._suggested_recipes():
+            return None
+        decoding = replace(RECIPES["classify"].decoding, class_count=max(self.outputs[0].shape))
+        return Predictor(decoding, self._engine.specs, [self.outputs[0].name])
+
+    def _suggested_recipes(self) -> list[str]:
+        from knapper.recipes.matching import blank_output, suggest
+
+        outputs = {
+            info.name: blank_output(info.shape, dtype)
+            for info, dtype in zip(self.outputs, self._engine.output_types, strict=True)
+        }
+        return suggest(self._engine.specs, outputs, json.loads(self._metadata or "{}"))
+
+    def _recipe_hint(self) -> str:
+        names = " or ".join(self._suggested_recipes()) or "NAME"
+        return f"Convert it with --recipe {names}."
 
     def set_priority(self, priority: int) -> None:
         """Above 0, its runs take turns with those of this process's other such models.
@@ -117,3 +182,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Writes the .knap file. If that fails, a file already at `path` stays whole."""
         write_file(Path(path), self._data)
+
+
+def _as_picture(image: PathLike | ArrayLike) -> Path | np.ndarray:
+    return Path(image) if isinstance(image, str | os.PathLike) else np.asarray(image)

@@ -13,7 +13,7 @@ from knapper.files import PathLike, write_file
 from knapper.options import BuildOptions, ImportOptions, Settings
 from knapper.settings_file.reading import read_fields
 from knapper.settings_file.writing import as_decided, settings_text
-from knapper.settings_file.yaml_text import read_yaml
+from knapper.yaml_text import read_yaml
 
 if TYPE_CHECKING:
     from knapper.pipeline import Conversion
@@ -69,7 +69,7 @@ def _is_given(name: str, value: Any) -> bool:
 
 def _differs(importing: ImportOptions, name: str) -> bool:
     value = getattr(importing, name)
-    return bool(value != 1 if name == "batch_size" else value)
+    return bool(value != 1 if name == "batch_size" else value) or (name == "bgr" and value is False)
 
 
 def _yielding(built: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

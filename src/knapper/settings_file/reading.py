@@ -8,6 +8,7 @@ import numpy as np
 import yaml
 
 from knapper.errors import OptionError
+from knapper.inputs import Resizing
 from knapper.options import (
     ALGORITHMS,
     EFFORTS,
@@ -22,8 +23,9 @@ from knapper.options import (
     Settings,
     checked_range,
 )
-from knapper.settings_file.yaml_text import Entry
+from knapper.recipes.reading import built_in_name
 from knapper.targets import find_target
+from knapper.yaml_text import Entry
 
 FORMAT = 1
 
@@ -86,7 +88,11 @@ def _target(entry: Entry) -> str:
     return located(entry, find_target, entry.text()).name
 
 
-def _dataset(entry: Entry) -> Path:
+def _recipe(entry: Entry) -> str | Path:
+    return built_in_name(entry.text()) or _path(entry)
+
+
+def _path(entry: Entry) -> Path:
     return entry.path.resolve().parent / entry.text("Give a path.")
 
 
@@ -97,6 +103,9 @@ def _placements(entry: Entry) -> dict[str, str]:
 Keys = dict[str, tuple[str, Callable[[Entry], Any]]]  # by key: the field, and how it is read
 
 IMPORTING: Keys = {
+    "recipe": ("recipe", _recipe),
+    "resize": ("resize", lambda entry: str(located(entry, Resizing.parse, entry.text()))),
+    "classes": ("classes", _path),
     "mean": ("means", _per_input),
     "std": ("stds", _per_input),
     "bgr": ("bgr", _colour_orders),
@@ -108,7 +117,7 @@ IMPORTING: Keys = {
 }
 BUILDING: Keys = {
     "target": ("target", _target),
-    "dataset": ("dataset", _dataset),
+    "dataset": ("dataset", _path),
     "io": ("io", lambda entry: entry.choice(IO_TYPES)),
     "split_outputs": ("split_outputs", Entry.flag),
     "prune": ("prune", Entry.flag),

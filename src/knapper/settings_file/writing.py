@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from knapper.layers import Layer
 from knapper.options import METHODS, BuildOptions, ImportOptions, InputRequest, LayerRule, Settings
+from knapper.recipes.reading import built_in_name
 from knapper.settings_file.reading import BUILDING, FORMAT, IMPORTING
-from knapper.settings_file.yaml_text import remark, spelled
+from knapper.yaml_text import remark, spelled
 
 if TYPE_CHECKING:
     from knapper.pipeline import Conversion
@@ -72,6 +73,10 @@ def settings_text(
     values = {key: getattr(importing, field) for key, (field, _) in IMPORTING.items()}
     values |= {key: getattr(building, field) for key, (field, _) in BUILDING.items()}
     values = {"target": building.target, "dataset": path} | values | {"dataset": path}
+    if (recipe := importing.recipe) is not None:
+        values["recipe"] = built_in_name(recipe) or _relative(Path(recipe), folder)
+    if importing.classes is not None:
+        values["classes"] = _relative(Path(importing.classes), folder)
     always = ("effort", "type", "per_channel", "io") if quantized else ()
     defaults = {key: getattr(ImportOptions(), field) for key, (field, _) in IMPORTING.items()}
     defaults |= {key: getattr(BuildOptions(""), field) for key, (field, _) in BUILDING.items()}

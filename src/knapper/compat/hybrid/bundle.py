@@ -9,7 +9,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from knapper.errors import DataError, ModelError
 from knapper.files import read_file, replacing, write_file
 from knapper.graph.serialize import from_skeleton, skeleton
 from knapper.importers import SourceModel
-from knapper.inputs import InputSpec
+from knapper.inputs import InputSpec, Resizing
 
 _FORMAT = 1
 _INDEX = "knapper.json"
@@ -63,7 +63,7 @@ def write_bundle(bundle: Bundle, model_path: Path, data_path: Path) -> None:
                 {
                     "graph": add(graph, graph),
                     "weights": {name: add(array, array) for name, array in weights.items()},
-                    "inputs": [asdict(spec) for spec in source.inputs],
+                    "inputs": [vars(spec) | {"resize": str(spec.resize)} for spec in source.inputs],
                     "metadata": source.metadata,
                 }
                 for source, graph, (_, weights) in zip(sources, graphs, skeletons, strict=True)
@@ -112,7 +112,8 @@ def _source(archive: zipfile.ZipFile, facts: Mapping[str, Any]) -> SourceModel:
         with archive.open(member) as file:
             weights[name] = np.lib.format.read_array(file, allow_pickle=False)
     model = from_skeleton(onnx.load_from_string(archive.read(facts["graph"])), weights)
-    specs = [InputSpec(**{k: _frozen(v) for k, v in spec.items()}) for spec in facts["inputs"]]
+    fields = [spec | {"resize": Resizing.parse(spec["resize"])} for spec in facts["inputs"]]
+    specs = [InputSpec(**{k: _frozen(v) for k, v in spec.items()}) for spec in fields]
     return SourceModel(model, specs, metadata=facts["metadata"])
 
 

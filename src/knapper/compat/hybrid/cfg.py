@@ -19,7 +19,7 @@ from knapper.options import LAYER_DTYPES, LayerRule, checked_range
 from knapper.pipeline import Conversion
 from knapper.quantize.statistics import Range
 from knapper.settings_file.reading import located
-from knapper.settings_file.yaml_text import Entry, read_yaml, remark, spelled
+from knapper.yaml_text import Entry, read_yaml, remark, spelled
 
 Record = dict[str, Any]
 _LAYERS, _PARAMETERS = "custom_quantize_layers", "quantize_parameters"

@@ -22,8 +22,8 @@ from knapper.options import BuildOptions, ImportOptions
 from knapper.quantize.rules import chosen_types, layers_of, wider_type
 from knapper.settings_file.reading import read_fields
 from knapper.settings_file.writing import as_decided, settings_text
-from knapper.settings_file.yaml_text import parse_yaml
 from knapper.targets import find_target
+from knapper.yaml_text import parse_yaml
 
 _STEP1, _STEP2 = "hybrid_quantization_step1", "hybrid_quantization_step2"
 

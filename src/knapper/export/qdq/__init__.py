@@ -42,6 +42,7 @@ def to_onnx(program: Program) -> onnx.ModelProto:
         key: json.dumps([getattr(spec, key) for spec in specs])
         for key in ("mean", "std", "bgr", "channel_axis")
     }
+    metadata["resize"] = json.dumps([str(spec.resize) for spec in specs])
     onnx.helper.set_model_props(model, metadata | {"target": program.target})
     return model
 

@@ -17,16 +17,8 @@ from knapper.importers.paddle.ops import OPERATORS, Scope
 from knapper.importers.paddle.preprocessing import Preprocessing, read_preprocessing
 from knapper.importers.paddle.program import Op, Program, Variable
 from knapper.importers.paddle.tensors import read_combined, read_separate
-from knapper.inputs import INPUT_SIZE, PICTURE_CHANNELS, PICTURE_SIZE, SCALE
+from knapper.inputs import PICTURE_CHANNELS, side_by_name
 
-# By name and number of values. PaddleDetection changed the meaning of im_shape at 2.0.
-_SIDE_INPUTS = {
-    ("scale_factor", 2): SCALE,
-    ("im_shape", 2): INPUT_SIZE,
-    ("im_info", 3): INPUT_SIZE,
-    ("im_size", 2): PICTURE_SIZE,
-    ("im_shape", 3): PICTURE_SIZE,
-}
 _DAMAGE = (DecodeError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -108,8 +100,7 @@ def _ports(path: Path, program: Program, preprocessing: Preprocessing) -> dict[s
         return ports
     ports[pictures[0]] = preprocessing.applied_to(ports[pictures[0]])
     for name, port in ports.items():
-        shape = port.shape or ()
-        if len(shape) == 2 and (side := _SIDE_INPUTS.get((name, shape[1] or 0))):
+        if side := side_by_name(name, port.shape or ()):
             ports[name] = replace(port, spec={"side": side})
     return ports
 

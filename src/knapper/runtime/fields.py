@@ -1,4 +1,4 @@
-"""The inputs' means, stds and kinds, which the native library doesn't show."""
+"""The fields of a model file that the native library doesn't show."""
 
 import os
 import struct
@@ -16,17 +16,20 @@ _FIELD = struct.Struct("<20s4xQQ")  # name, offset, count
 def read_normalization(file: bytes | PrecompiledFile) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each input of each set of shapes in turn, from a file that the library has accepted."""
     means, stds = (
-        [np.frombuffer(data, "<f4") for data in _input_fields(file, name, 4)]
+        [np.frombuffer(data, "<f4") for data in _fields(file, "input", name, 4)]
         for name in (b"mean", b"std")
     )
     return list(zip(means, stds, strict=True))
 
 
-def read_input_texts(file: bytes | PrecompiledFile, field: str) -> list[str]:
-    return [data.decode(errors="replace") for data in _input_fields(file, field.encode(), 1)]
+def read_texts(file: bytes | PrecompiledFile, kind: str, field: str) -> list[str]:
+    """From each record of that kind. Empty where it lacks the field."""
+    return [data.decode(errors="replace") for data in _fields(file, kind, field.encode(), 1)]
 
 
-def _input_fields(file: bytes | PrecompiledFile, wanted: bytes, item_size: int) -> Iterator[bytes]:
+def _fields(
+    file: bytes | PrecompiledFile, of_kind: str, wanted: bytes, item_size: int
+) -> Iterator[bytes]:
     def read(offset: int, size: int) -> bytes:
         if isinstance(file, PrecompiledFile):
             return os.pread(file.descriptor, size, offset)
@@ -35,7 +38,7 @@ def _input_fields(file: bytes | PrecompiledFile, wanted: bytes, item_size: int) 
     (record_count,) = _HEADER.unpack(read(0, _HEADER.size))
     records = read(_HEADER.size, record_count * _RECORD.size)
     for kind, first, count in _RECORD.iter_unpack(records):
-        if kind.startswith(b"input\0"):
+        if kind.partition(b"\0")[0] == of_kind.encode():
             table = read(_HEADER.size + len(records) + first * _FIELD.size, count * _FIELD.size)
             places = [
                 (offset, item_size * length)

@@ -1,0 +1,123 @@
+"""Lays a recipe under what the user and the source say about a model's picture."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from knapper.errors import OptionError
+from knapper.graph.values import name_of, shape_of
+from knapper.importers.foreign import Port
+from knapper.importers.source import SourceModel
+from knapper.inputs import InputSpec, Resizing, side_by_name
+from knapper.options import ImportOptions
+from knapper.recipes.class_names import read_class_names
+from knapper.recipes.predictor import Predictor, single
+from knapper.recipes.reading import find_recipe
+from knapper.recipes.recipe import DETECTRON2, Recipe
+
+
+def ports_for_recipe(
+    model: ir.Model, known: Mapping[str, Port], options: ImportOptions
+) -> dict[str, Port]:
+    """Each input's, with its type. A recipe knows side inputs by name, in any format."""
+    ports = {}
+    for value in model.graph.inputs:
+        port = known.get(name := name_of(value), Port())
+        if options.recipe is not None and (side := side_by_name(name, shape_of(value))):
+            port = replace(port, spec={**port.spec, "side": side})
+        ports[name] = replace(port, dtype=(value.dtype or ir.DataType.FLOAT).numpy().name)
+    return ports
+
+
+def with_recipe(
+    source: SourceModel, options: ImportOptions, ports: Mapping[str, Port]
+) -> SourceModel:
+    """`source.inputs` have what the flags say, or else what the source's files say."""
+    if options.recipe is None and options.classes is not None:
+        raise OptionError("Class names belong to a recipe. Give one too, such as classify.")
+    pictures = [spec for spec in source.inputs if single(spec).picture_shape]
+    if options.resize is not None and not pictures:
+        raise OptionError("A resizing is given, but no input takes a picture. Leave it out.")
+    recipe = None if options.recipe is None else _for_source(find_recipe(options.recipe), source)
+    resize = Resizing.parse(options.resize or (recipe.resize if recipe else "stretch"))
+    specs = [
+        replace(
+            _prepared(spec, ports[spec.name], recipe, options) if recipe else spec, resize=resize
+        )
+        if spec in pictures
+        else spec
+        for spec in source.inputs
+    ]
+    if recipe is None:
+        return replace(source, inputs=specs)
+    decoding = recipe.decoding
+    if options.classes is not None:
+        decoding = replace(decoding, classes=read_class_names(Path(options.classes)))
+    elif not decoding.classes:
+        decoding = replace(decoding, classes=tuple(source.metadata.get("labels", ())))
+    Predictor(decoding, specs, ())  # it refuses inputs that no picture can fill
+    return replace(source, inputs=specs, decoding=decoding)
+
+
+def _prepared(spec: InputSpec, port: Port, recipe: Recipe, options: ImportOptions) -> InputSpec:
+    channels = spec.shape[spec.channel_axis or 0]
+    by_flags = {"mean": any(options.means), "std": any(options.stds)}
+    # A source that states its normalization, or takes bytes, knows better than a family's habit.
+    is_stated = bool(port.mean or port.std) and not port.codes
+    takes_bytes = port.dtype != "float32" or bool(port.codes)
+    lists = {}
+    for name, is_flagged in by_flags.items():
+        keeps = is_flagged or (takes_bytes and name not in recipe.own)
+        is_sources = is_stated and name not in recipe.own
+        lists[name] = getattr(spec if keeps else port if is_sources else recipe, name)
+        lists[name] = lists[name] or getattr(spec, name)
+        if len(lists[name]) not in (1, channels) or (name == "std" and 0 in lists[name]):
+            raise OptionError(
+                f"The recipe's {name} is {list(lists[name])}, which doesn't suit the {channels} "
+                f"channel(s) of the input '{spec.name}'. Give --mean and --std."
+            )
+    count = max(map(len, lists.values()))
+    mean, std = (tuple(map(float, each)) * (count // len(each)) for each in lists.values())
+    is_ours = options.bgr is None and ("bgr" in recipe.own or not (is_stated or spec.bgr))
+    bgr = recipe.bgr and channels >= 3 if is_ours else spec.bgr
+    codes = "" if recipe.own & lists.keys() else spec.codes
+    return replace(
+        spec,
+        mean=mean,
+        std=std,
+        bgr=bgr,
+        codes=codes,
+        pixels=spec.pixels or (mean, std) == ((0,), (1,)),
+    )
+
+
+def _for_source(recipe: Recipe, source: SourceModel) -> Recipe:
+    if recipe.decoding.decoder != "maskrcnn":
+        return recipe
+    # Detectron2 gives the picture's size too, and its masks before the scores.
+    outputs = source.model.graph.outputs
+    integers = sum(not (each.dtype or ir.DataType.FLOAT).is_floating_point() for each in outputs)
+    is_detectron = integers > 1 or (len(outputs) > 3 and len(outputs[2].shape or ()) == 4)
+    if is_detectron:
+        habits = {name: getattr(DETECTRON2, name) for name in {"std", "bgr"} - recipe.own}
+        recipe = replace(recipe, **habits)
+    count = _class_count(source.model, background=int(is_detectron))
+    decoding = replace(recipe.decoding, class_count=count, first_class=int(not is_detectron))
+    return replace(recipe, decoding=decoding)
+
+
+def _class_count(model: ir.Model, background: int) -> int:
+    """The box head is two products of one tensor: scores, and four offsets for each class."""
+    for node in model.graph:
+        sizes = sorted(
+            math.prod(bias.const_value.shape.numpy())
+            for user in (node.outputs[0].consumers() if node.outputs else ())
+            if user.op_type == "Gemm" and len(user.inputs) == 3
+            if (bias := user.inputs[2]) is not None and bias.const_value is not None
+        )
+        if len(sizes) == 2 and sizes[1] == 4 * (sizes[0] - background):
+            return sizes[0] - background
+    return 0

@@ -1,0 +1,1 @@
+"""What comes before and after a model of a known family (docs/recipes.md)."""
