@@ -44,7 +44,7 @@ def test_knap_alone_names_the_command_that_analyzes_it(cli, classifier, classifi
     refusal = cli("analyze", classifier_knap)
     assert refusal.returncode
     words = shlex.split(refusal.stderr.partition(": knapper ")[2])
-    filled = [{"MODEL.onnx": classifier, "DATASET": photos}.get(word, word) for word in words]
+    filled = [{"MODEL": classifier, "DATASET": photos}.get(word, word) for word in words]
     assert "on 4 samples" in cli(*filled).stdout
     other = cli("analyze", classifier, classifier_knap, "--dataset", photos)
     assert other.returncode and "another model" in other.stderr

@@ -50,7 +50,9 @@ class RKNN:
     def export_rknn(self, export_path):
         open(export_path, "wb").write(b"RKNN stand-in")
     def init_runtime(self):
-        self.session = onnxruntime.InferenceSession("model.onnx")
+        options = onnxruntime.SessionOptions()  # without VNNI, its int8 kernels saturate
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        self.session = onnxruntime.InferenceSession("model.onnx", options)
     def inference(self, inputs, data_format):
         outputs = self.session.run(None, {self.session.get_inputs()[0].name: inputs[0]})
         return [each[:, ::-1] for each in outputs] if FAULT == "wrong" else outputs

@@ -35,23 +35,26 @@ def test_single_int8_layer_is_within_one_step(toolkit, kind):
         assert audit.findings == []
 
 
-@pytest.mark.parametrize("target", ["rk3588", "rk3576", "rk3566"])
-@pytest.mark.parametrize("dtype", ["int8", "float16"])
+@pytest.mark.parametrize(
+    ("target", "effort"),
+    [("rk3588", "balanced"), ("rk3576", "fast"), ("rk3566", "fast"), ("rk3588", None)],
+)
 @pytest.mark.parametrize(
     "name", ["resnet18", "yolox_nano", "ultraface_rfb320", "ppocr_v2_cls", "mobilenet_v2"]
 )
-def test_real_model_keeps_its_quantization(toolkit, shared, name, dtype, target):
+def test_real_model_keeps_its_quantization(toolkit, shared, name, target, effort):
     source = MODELS[name]
-    model = source.convert(
-        target=target, dataset=source.calibration[:4] if dtype == "int8" else None
-    )
+    dataset = source.calibration[:4] if effort else None
+    model = source.convert(target=target, dataset=dataset, effort=effort)
     program = decode(model._data)
     audit = compile_with(toolkit, program, sample=[source.pixels(source.calibration[0])])
     assert program.compiled[0].data
     assert audit.notes == audit.error_lines == []
     assert not [each for each in audit.changes if each.op == "exSwish"]
     convolutions = [row for row in audit.rows if row.op.startswith("Conv") and "/Conv" in row.name]
-    assert {(row.dtype, row.device) for row in convolutions} == {(dtype, "npu")}
+    planned = {(layer.dtype, "npu") for layer in program.layers if layer.op == "conv"}
+    assert {(row.dtype, row.device) for row in convolutions} == planned
+    assert effort == "balanced" or len(planned) == 1
     assert not [row for row in audit.rows if (row.op, row.device) == ("Slice", "cpu")]
     assert audit.agreements
     assert not any(each.is_poor for each in audit.agreements)
@@ -91,6 +94,19 @@ def test_neighbours_of_different_types_come_out_as_planned(toolkit, monkeypatch,
     assert audit.findings == []
     types = {row.name.partition("/")[0]: row.dtype for row in audit.rows if "/Conv" in row.name}
     assert list(types.values()) == ["float16" if index in float16 else "int8" for index in range(3)]
+
+
+@pytest.mark.parametrize(("op", "order"), [("Add", 1), ("Add", -1), ("Mul", 1)])
+def test_float16_residual_around_int8_layers_builds(toolkit, monkeypatch, op, order):
+    def choose(program, *arguments):
+        return quantize.Precision({program.layers[0], program.layers[3]})
+
+    monkeypatch.setattr(quantize, "choose_precision", choose)
+    g, silu = Graph(), MIDDLE_LAYERS["conv_silu"]
+    skipped = g.Tanh(picture(g))
+    g.returning(silu(g, g.node(op, *[silu(g, silu(g, skipped)), skipped][::order])))
+    audit = compile_with(toolkit, g.convert("int8", optimization_level=0).program, sample=g.arrays)
+    assert audit.findings == []
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 0.02), ("int8", 0.15)])

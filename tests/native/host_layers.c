@@ -66,7 +66,7 @@ int main(int argc, char** argv) {
   check_listing(model);
   check_running(model);
   WORKS(knapper_set_input(custom, 0, rows, 3 * sizeof *rows, KNAPPER_INT16, 0));
-  FAILS(knapper_run(custom), KNAPPER_ERROR_HOST, "'Mine' is computed by Python");
+  FAILS(knapper_run(custom), KNAPPER_ERROR_HOST, "'Mine' needs code");
   knapper_free(model);
   knapper_free(custom);
   return failures != 0;

@@ -3,8 +3,10 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 
+from knapper.data.images import PICTURE_SUFFIXES
 from knapper.errors import DataError, suggestion
 from knapper.evaluation.file_names import PictureFinder
 from knapper.files import text_readings
@@ -35,7 +37,7 @@ def read_class_labels(path: Path, files: Sequence[Path], decoding: Decoding) -> 
             for delimiter in (",", ";", "\t", "|", "\uff0c", " ")
         ]
         # The reading that names the most pictures is the one meant.
-        best = max(tables, key=lambda rows: len(_naming(rows, finder)[1]))
+        best = max(tables, key=lambda rows: _picture_column(rows, finder)[0][::-1])
         labelled = _from_table(best, finder, path)
     if not labelled:
         raise DataError(
@@ -65,28 +67,29 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         return
 
 
-def _naming(rows: Rows, finder: PictureFinder) -> tuple[int, list[tuple[int, Path, list[str]]]]:
-    """The column of the pictures, and the rows that name one of ours."""
-    columns = [
-        [
-            (number, file, cells)
-            for number, cells in rows
-            if len(cells) > max(column, 1) and (file := finder.find(cells[column]))
-        ]
-        for column in range(min(max((len(cells) for _, cells in rows), default=0), 16) or 1)
-    ]
-    # A column of numbers may match pictures called 1.jpg and 2.jpg, but names with suffixes win.
-    return max(
-        enumerate(columns),
-        key=lambda each: (
-            sum("." in cells[each[0]] for *_, cells in each[1]),
-            len({f for _, f, _ in each[1]}),
-        ),
-    )
+def _picture_column(rows: Rows, finder: PictureFinder) -> tuple[tuple[int, int], int]:
+    """How well the best column names pictures, and its index.
+
+    Suffixes count first, since a column of classes may match pictures called 1.jpg and 2.jpg.
+    """
+    columns = zip_longest(*(cells[:16] for _, cells in rows if len(cells) > 1), fillvalue="")
+    merits = [
+        (
+            sum(cell[cell.rfind(".") :].lower() in PICTURE_SUFFIXES for cell in column),
+            sum(map(finder.may_know, set(column))),
+        )
+        for column in columns
+    ] or [(0, 0)]
+    return max(merits), merits.index(max(merits))
 
 
 def _from_table(rows: Rows, finder: PictureFinder, path: Path) -> Labelled:
-    file_column, named = _naming(rows, finder)
+    _, file_column = _picture_column(rows, finder)
+    named = [
+        (number, file, cells)
+        for number, cells in rows
+        if len(cells) > max(file_column, 1) and (file := finder.find(cells[file_column]))
+    ]
     if not named:
         return {}
     column = _label_column(

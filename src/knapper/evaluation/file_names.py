@@ -9,6 +9,8 @@ from knapper.errors import DataError
 
 
 class PictureFinder:
+    """A name may lack folders or its suffix."""
+
     def __init__(self, files: Sequence[Path], labels: Path) -> None:
         self._labels = labels
         self._by_name: defaultdict[str, list[Path]] = defaultdict(list)
@@ -16,19 +18,24 @@ class PictureFinder:
             for key in (file.name, file.stem):
                 self._by_name[key.casefold()].append(file)
 
+    def may_know(self, name: str) -> bool:
+        return _parts(name)[-1].casefold() in self._by_name
+
     def find(self, name: str) -> Path | None:
-        """None if it is no picture of ours. A name may lack folders or its suffix."""
-        *folders, last = name.strip().replace("\\", "/").split("/")
+        """None if it is no picture of ours."""
+        *folders, last = parts = _parts(name)
         candidates = self._by_name.get(last.casefold(), [])
         with suppress(OSError, ValueError):
             if (
                 candidates
                 and folders
-                and (exact := self._labels.parent.joinpath("/".join([*folders, last]))).is_file()
+                and (exact := self._labels.parent / "/".join(parts)).is_file()
             ):
-                same = [file for file in candidates if file.samefile(exact)]
-                if same or not any(file.parent.name == folders[-1] for file in candidates):
-                    return same[0] if same else None
+                if same := [file for file in candidates if file.samefile(exact)]:
+                    return same[0]
+                # Another file of that name, unless ours are copies.
+                size = exact.stat().st_size
+                candidates = [file for file in candidates if file.stat().st_size == size]
         for depth, folder in enumerate(reversed(folders), start=2):
             if len(candidates) > 1:
                 candidates = [f for f in candidates if f.absolute().parts[-depth:][0] == folder]
@@ -38,3 +45,7 @@ class PictureFinder:
                 f"{candidates[1]}. Give its folder and suffix too."
             )
         return candidates[0] if candidates else None
+
+
+def _parts(name: str) -> list[str]:
+    return name.strip().replace("\\", "/").split("/")

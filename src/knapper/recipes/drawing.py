@@ -56,7 +56,7 @@ def _text(prediction: Prediction) -> str:
 
 def _colour(index: int) -> Colour:
     """Dark enough for white text, and far from its neighbours'."""
-    hue = np.array([[[(105 + 47 * index) % 180, 220, 190]]], np.uint8)
+    hue = np.array([[[(105 + 47 * index) % 180, 220, 160]]], np.uint8)
     return tuple(map(int, cv2.cvtColor(hue, cv2.COLOR_HSV2RGB).ravel()))
 
 

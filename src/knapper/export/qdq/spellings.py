@@ -34,19 +34,22 @@ def spell(layer: Layer, writer: Writer) -> str:
         value = spell_activation(activation, value, writer)
     if isinstance(layer, Linear) and len(layer.output.shape) != 2:
         return _rows_again(layer, value, writer)
-    if writer.quantized and _branches_to_an_output(layer, writer):
+    if writer.quantized and _is_fragile_branch(layer, writer):
         return writer.node("Reshape", value, layer.output.shape)  # or the vendor's compiler crashes
     return value
 
 
-def _branches_to_an_output(layer: Layer, writer: Writer) -> bool:
-    """Whether it makes an integer output of a float16 tensor that other layers read too."""
+def _is_fragile_branch(layer: Layer, writer: Writer) -> bool:
+    """Whether it rounds a float16 tensor that arithmetic reads too, or to give an output."""
     return (
         isinstance(layer, Convert)
         and layer.output.is_quantized
         and layer.inputs[0].dtype == "float16"
         and len(writer.consumers[layer.inputs[0]]) > 1
-        and any(isinstance(user, Output) for user in writer.consumers[layer.output])
+        and (
+            any(isinstance(user, Output) for user in writer.consumers[layer.output])
+            or any(isinstance(user, Binary) for user in writer.consumers[layer.inputs[0]])
+        )
     )
 
 

@@ -32,7 +32,7 @@ function layerChart(layers, series, format, onPick) {
     pen.fillText(t("Layers, in running order"), (width + MARGIN.left) / 2, height - 6);
     pen.fillStyle = "#cbd5e1";
     if (hovered >= 0) pen.fillRect(x(hovered) - 0.5, MARGIN.top, 1, floor - MARGIN.top);
-    for (const { values, style, line } of series) {
+    for (const { values, style, line } of [...series].reverse()) {
       Object.assign(pen, { fillStyle: line, strokeStyle: line, lineWidth: 2 });
       pen.beginPath();
       if (style === "area") pen.moveTo(x(0), y(0));

@@ -152,8 +152,8 @@ function layerDetails(node) {
     "Multiply-adds": node.macs && node.macs.toLocaleString("en"),
     "Estimated time": node.time_us && duration(node.time_us),
     "Limited by": node.time_us && node.bound,
-    "With all layers before it": node.sqnr_db && decibels(node.sqnr_db),
-    "This layer alone": node.own_sqnr_db && decibels(node.own_sqnr_db),
+    "SQNR so far": node.sqnr_db && decibels(node.sqnr_db),
+    "SQNR alone": node.own_sqnr_db && decibels(node.own_sqnr_db),
   };
   const pairs = Object.entries(facts).filter(([, value]) => value);
   return [el("h3", node.name), el("dl", pairs.map(([key, value]) => [el("dt", t(key)), el("dd", value)]))];

@@ -5,11 +5,14 @@ const CHINESE = {
   "Overview": "概览", "Graph": "模型图", "Accuracy": "精度", "Time": "耗时", "Memory": "内存",
   "Rewrites": "图改写", "Samples": "样例", "Chip": "芯片", "Recipe": "预设", "File size": "文件大小",
   "Estimated time": "估计耗时", "Estimated memory": "估计内存", "Work on the NPU": "NPU 计算占比",
-  "Work in 8 bits": "8 位计算占比", "Lowest output SQNR": "最低输出信噪比", "none": "无", "exact": "无误差",
+  "Work in 8 bits": "8 位计算占比", "Lowest SQNR": "最低信噪比", "none": "无", "exact": "无误差",
   "{0} frames a second, on one core": "单核每秒 {0} 帧", "Warnings": "警告", "Methods kept": "采用的方法",
   "Accuracy is simulated and times are estimates. Nothing here was measured on a board.":
     "精度为仿真结果，耗时为估计值，均未在开发板上实测。",
   "Error against float": "相对浮点模型的误差", "Output": "输出", "Part": "部分", "Relative error": "相对误差",
+  "SQNR is the signal over the error. 20 dB is an error of 10%, and 40 dB one of 1%.":
+    "信噪比即信号与误差之比：20 dB 相当于 10% 的误差，40 dB 相当于 1%。",
+  "SQNR so far": "累计信噪比", "SQNR alone": "本层信噪比",
   "SQNR": "信噪比", "Measured on a synthetic input.": "基于合成输入测得。", "Error per layer": "逐层误差",
   "Higher is better. Where the line drops for good, the error enters. Click to see the layer.":
     "越高越好。曲线明显下降之处即误差来源。点击可查看该层。",

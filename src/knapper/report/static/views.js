@@ -11,7 +11,7 @@ function headlines(facts) {
   const share = (part) => (facts.macs ? percent(part / facts.macs, 0) : "–");
   return {
     "Estimated time": duration(1000 * facts.estimate.latency_ms),
-    "Lowest output SQNR": decibels(lowestSqnr(facts)),
+    "Lowest SQNR": decibels(lowestSqnr(facts)),
     "Work on the NPU": share(facts.npu_macs),
     "Work in 8 bits": share(facts.int8_macs),
     "Estimated memory": bytes(facts.estimate.memory),
@@ -38,7 +38,8 @@ function overviewView(facts) {
     card("", el("div.tiles", tiles), el("p", about.join("  ·  ")),
       hint(t("Accuracy is simulated and times are estimates. Nothing here was measured on a board."))),
     facts.warnings.length > 0 && card("Warnings", facts.warnings.map((text) => el("p.warning", text))),
-    card("Error against float", facts.synthetic && hint(t("Measured on a synthetic input.")),
+    card("Error against float",
+      hint(t("SQNR is the signal over the error. 20 dB is an error of 10%, and 40 dB one of 1%.")), facts.synthetic && hint(t("Measured on a synthetic input.")),
       table(["Output", "Part", "Relative error", "SQNR"], errors, 2)),
   ];
 }
@@ -103,7 +104,7 @@ function findingsTable(findings) {
 function rewritesView(facts) {
   const rows = facts.rewrites.map((each) => [
     [el("b", each.rule.replaceAll("_", " ")), hint(someOf(each.layers, 2))],
-    each.summary, someOf(each.reasons) || t("To simplify the graph"), each.count,
+    each.summary, each.reasons.length ? each.reasons.slice(0, 3).map((text) => el("div", text)) : t("To simplify the graph"), each.count,
   ]);
   return [
     card("Rewrites", hint(t(rows.length ? "Every rewrite is exact." : "Nothing was rewritten.")),

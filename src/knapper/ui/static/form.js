@@ -42,7 +42,7 @@ function formView() {
     return el("label", el("span", t(label)), control, help);
   }
   const choice = (values, nameOf = String) => el("select", values.map((value) => el("option", { value }, nameOf(value))));
-  const text = (placeholder) => el("input", { placeholder, spellcheck: false });
+  const text = (example) => el("input", { placeholder: example && t("Such as {0}", example), spellcheck: false });
   const explainRecipes = () => (recipeHint.textContent = t("Sets colours, mean and resizing, and decodes the results."));
   const classesNote = el("div", hint(t("A text file with one name a line.")));
   const sendClasses = ([file]) => showResult(classesNote, "", async () => {
@@ -106,7 +106,7 @@ function uploader(kind, key) {
     const name = largest.webkitRelativePath.split("/")[0] || (kind === "models" ? largest : files[0]).name;
     await use(await upload(kind, name, files, (text) => status.replaceChildren(hint(text))));
   });
-  const label = (item) => (kind === "photos" ? `${t("{0} photos", item.count ?? 0)}: ${item.name}` : item.name);
+  const label = (item) => (kind === "photos" ? `${t("{0} photos", item.count ?? 0)} (${item.name}…)` : item.name);
   const earlier = el("select", { ariaLabel: t("Earlier uploads"), onchange: () => use(Number(earlier.value) || null) },
     el("option", { value: "" }, t("none")),
     state[kind].map((item) => el("option", { value: item.id, selected: item.id === form[key] }, label(item))));

@@ -56,5 +56,7 @@ function dropZone(onFiles, ...children) {
   return zone;
 }
 
-const commandLine = (command) =>
-  [hint(t("The same on the command line, in {0}:", state.workspace)), el("pre", command)];
+const commandLine = (command) => [
+  hint(t("The same on the command line, in {0}:", state.workspace)),
+  el("pre", command.split(" ").map((word, place) => [place > 0 && " ", el("span", word)])),
+];

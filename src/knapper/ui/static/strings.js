@@ -17,7 +17,7 @@ Object.assign(CHINESE, {
   "The model's shapes fit {0}.": "模型的形状符合 {0}。", "Effort": "优化程度",
   "fast": "快速", "balanced": "均衡", "best": "最佳",
   "Fast is plain int8. The others search for accuracy, and take longer.": "快速即普通 int8；其余两档会搜索更高精度，耗时更长。",
-  "More options": "更多选项", "Input shapes": "输入形状", "Output tensors": "输出张量", "Mean": "均值",
+  "Such as {0}": "例如 {0}", "More options": "更多选项", "Input shapes": "输入形状", "Output tensors": "输出张量", "Mean": "均值",
   "Std": "标准差", "Colour order": "颜色顺序", "As the recipe says": "按预设", "Class names": "类别名称",
   "A text file with one name a line.": "文本文件，每行一个名称。",
   "Needed if the model's own are dynamic.": "模型的输入为动态形状时必填。",
