@@ -28,7 +28,7 @@ def main() -> None:
         rows.append(np.diff([*marks, time.perf_counter()]))
     reading, before, running, after = 1e3 * np.median(rows, axis=0)
     print(
-        f"Median ms: JPEG {reading:.2f}, before {before:.2f}, model {running:.2f}, after {after:.2f}"
+        f"Milliseconds: JPEG {reading:.2f}, pre {before:.2f}, model {running:.2f}, post {after:.2f}"
     )
     print(
         f"Before and after are {(before + after) / (before + running + after):.0%} of a prediction"

@@ -69,8 +69,8 @@ struct Epilogue {
   int32_t low, high;
 };
 
-// How a kernel wants its weights: w + 128, w - zero point, or real values.
-enum class WeightFormat { offset_u8, centred_i16, centred_f32, f16, f32 };
+// How a kernel wants its weights: w, w + 128, w - zero point, or real values.
+enum class WeightFormat { i8, offset_u8, centred_i16, centred_f32, f16, f32 };
 
 // Each row is a receptive field: `segments` runs of `length` operands at fixed offsets.
 struct GemmTask {
@@ -82,8 +82,24 @@ struct GemmTask {
   const Byte* panels;  // the panel that starts at first_channel, then those after it
   int64_t first_channel, end_channel;
   const void* bias;            // per channel: int32 for int8, double for int16, or float
-  const int32_t* zero_points;  // of offset_u8 weights
+  const int32_t* zero_points;  // of 8-bit weights, plus 128
   const Epilogue* epilogue;
+};
+
+// One panel's products for some Winograd tiles, as [tile][16 points][channel].
+struct WinogradSums {
+  const void* sums;
+  Byte* const* outputs;  // four pixels per tile
+  int64_t tiles, channel;
+  const void* bias;
+  const Epilogue* epilogue;
+};
+
+// Null where the direct way is faster.
+struct WinogradKernel {
+  // From 4x4 stored pixels to 16 rows of operands, `pitch` bytes apart and padded to 64 bytes.
+  void (*spread)(const Byte* const* pixels, int64_t channels, Byte* to, int64_t pitch);
+  void (*gather)(const WinogradSums&);
 };
 
 // A panel holds [segment][length / depth][channel][depth], its channels padded to `lanes`.
@@ -93,6 +109,7 @@ struct GemmKernel {
   int operand_size;
   void (*stage)(const Block& source, Byte* dense);  // null: operands are read as stored
   void (*run)(const GemmTask&);
+  WinogradKernel winograd;
 };
 
 // One output row of a depthwise convolution.
@@ -101,7 +118,7 @@ struct DepthwiseTask {
   int64_t kernel_height, kernel_width, stride, dilation, pad_left;
   int64_t input_width, input_step, output_width, output_step;
   int64_t channels;
-  const Byte* padding;  // kOverRead bytes of the input's zero
+  const Byte* padding;  // a pixel of the input's zero
   const void*
       weights;  // [channels / 16][tap][16]: floats, or w - zero point (int8: in the low half)
   const void* bias;
@@ -122,14 +139,16 @@ struct Kernels {
   void (*narrow)(const float* values, const Coding&, const Block& destination);
   void (*activate)(const Activation&, float* values, int64_t count);
   void (*combine)(Operator, float* values, const float* operands, int64_t count);
-  // widen, add, clip and narrow in one pass over int8 blocks with dense rows
-  void (*add_i8)(const Block* blocks, const Coding* codings, float low, float high);
+  // widen, add and narrow, to codes from low to high, in one pass over int8 blocks with dense rows
+  void (*add_i8)(const Block* blocks, const Coding* codings, int32_t low, int32_t high);
   void (*max_window_i8)(const Window&, Byte* output);
   void (*reduce_window)(const Window&, const Coding&, Operator add_or_max, float* values);
   void (*depthwise_i8)(const DepthwiseTask&);
   void (*depthwise_f16)(const DepthwiseTask&);
   void (*depthwise_i16)(const DepthwiseTask&);
-  GemmKernel gemm_i8, gemm_f16, gemm_i16;
+  GemmKernel gemm_i8, gemm_f16;
+  GemmKernel gemm_f32;  // only for the products of gemm_f16's Winograd form
+  GemmKernel gemm_i16;
 };
 
 float half_to_float(uint16_t bits);
@@ -138,5 +157,7 @@ uint16_t float_to_half(float value);
 const Kernels& scalar_kernels();
 const Kernels& avx2_kernels();
 const Kernels& avx512_kernels();
+const Kernels& neon_kernels();
+const Kernels& dotprod_kernels();
 
 }  // namespace knapper

@@ -57,10 +57,12 @@ class Context {
   void set_arena_input(int index, const void* data, Type type, uint32_t flags);
   HostValue saved(const Port& port);
   HostValue as(Element element, const HostValue& value, const Port& port);
-  Workspace workspace() { return {arena(), scratch_.data(), pool_}; }
+  Workspace workspace() {
+    return {arena(), scratch_.data(), pool_, locals_.data(), program_->local_size};
+  }
 
   std::shared_ptr<const Program> program_;
-  Buffer arena_, scratch_;
+  Buffer arena_, scratch_, locals_;
   Byte* lent_arena_ = nullptr;
   ThreadPool pool_;
   HostRunner host_;

@@ -49,7 +49,18 @@ void flip_signs(Block to, Block from) {
   }
 }
 
+int32_t code_of(float value, const Coding& coding) {
+  const float steps = std::fmax(-256.0f, std::fmin(256.0f, value * (1 / coding.scale)));
+  return std::clamp(int32_t(std::lrintf(steps)) + coding.zero_point, -128, 127);
+}
+
 }  // namespace
+
+std::pair<int32_t, int32_t> code_range(const Activation& activation, const Coding& coding) {
+  if (activation.function != Function::clip) return {-128, 127};
+  const int32_t high = code_of(activation.beta, coding);
+  return {std::min(code_of(activation.alpha, coding), high), high};
+}
 
 void copy_block(const Block& to, const Block& from, int64_t size) {
   if (to.cols > 1 && (to.col_step != size || from.col_step != size)) {
@@ -75,11 +86,11 @@ Step make_arithmetic(const Kernels& kernels, const View& destination, const View
   const LoopNest nest(std::move(views), kShortestVectorRow);
 
   if (is_plain_int8_add(nest, terms, activation.function)) {
-    if (activation.function == Function::none) activation = {Function::clip, -INFINITY, INFINITY};
+    const auto codes = code_range(activation, destination.coding);
     return [=, &kernels](const Workspace& workspace) {
       const Coding codings[] = {nest.view(0).coding, nest.view(1).coding, nest.view(2).coding};
       nest.run(workspace, [&](const Block* blocks) {
-        kernels.add_i8(blocks, codings, activation.alpha, activation.beta);
+        kernels.add_i8(blocks, codings, codes.first, codes.second);
       });
     };
   }

@@ -19,6 +19,9 @@ Step make_arithmetic(const Kernels& kernels, const View& destination, const View
 // Converts if the codings differ.
 Step make_copy(const Kernels& kernels, const View& destination, const View& source);
 
+// The int8 codes at which a clip stops, or else the ends of the type.
+std::pair<int32_t, int32_t> code_range(const Activation& activation, const Coding& coding);
+
 void copy_block(const Block& destination, const Block& source, int64_t item_size);
 
 }  // namespace knapper

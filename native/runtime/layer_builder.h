@@ -1,6 +1,7 @@
 // What a layer's implementation uses to turn its record into steps.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <utility>
 
@@ -44,6 +45,10 @@ class LayerBuilder {
 
   // Memory that lasts until the layer ends.
   View scratch(Coding coding, const Dims& shape, const Dims& order = {});
+  // Asks for this much at each thread's `Workspace::local`.
+  void reserve_local(int64_t size) {
+    local_size_ = std::max(local_size_, round_up(size + kOverRead, 64));
+  }
 
   // Any layout is accepted. A layer that can't use one gets a dense stand-in with its axes in
   // `order`, filled before its steps or copied out after them. A stand-in for uint8 is int8, and
@@ -58,6 +63,7 @@ class LayerBuilder {
 
   std::vector<Step> finish();
   int64_t scratch_size() const { return scratch_size_; }
+  int64_t local_size() const { return local_size_; }
 
  private:
   const Tensor& tensor(size_t index) const;
@@ -66,7 +72,7 @@ class LayerBuilder {
   std::vector<const Tensor*> inputs_;
   const Tensor* output_;
   std::vector<Step> steps_, closing_steps_;
-  int64_t scratch_size_ = 0;
+  int64_t scratch_size_ = 0, local_size_ = 0;
 };
 
 }  // namespace knapper

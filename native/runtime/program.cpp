@@ -168,6 +168,7 @@ Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool
         build_layer(layer);
         layers[i] = layer.finish();
         scratch_size = std::max(scratch_size, layer.scratch_size());
+        local_size = std::max(local_size, layer.local_size());
       }
     } catch (const Error& error) {
       reject_model("layer '" + record.text("name") + "' is invalid: " + error.what());

@@ -50,7 +50,7 @@ struct Program {
   std::vector<Segment> segments;                      // in running order; none when simulating
   std::vector<bool> is_cut;  // per layer: a more urgent model may run before it
   size_t tensor_count = 0;
-  int64_t arena_size = 0, scratch_size = 0;
+  int64_t arena_size = 0, scratch_size = 0, local_size = 0;
 };
 
 }  // namespace knapper

@@ -4,6 +4,10 @@
 #include <cstdlib>
 #include <vector>
 
+#if defined(KNAPPER_ARM_KERNELS) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include "runtime/error.h"
 #include "runtime/thread_pool.h"
 
@@ -24,6 +28,14 @@ std::vector<const Kernels*> usable_kernels() {
       __builtin_cpu_supports("bmi2")) {
     usable.push_back(&avx512_kernels());
   }
+#endif
+#ifdef KNAPPER_ARM_KERNELS
+  usable.push_back(&neon_kernels());
+#if defined(__APPLE__)
+  usable.push_back(&dotprod_kernels());
+#elif defined(__linux__)
+  if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) usable.push_back(&dotprod_kernels());
+#endif
 #endif
   return usable;
 }

@@ -12,6 +12,10 @@ struct Workspace {
   Byte* arena;
   Byte* scratch;
   ThreadPool& pool;
+  Byte* locals;  // `local_size` bytes for each thread
+  int64_t local_size;
+
+  Byte* local() const { return locals + ThreadPool::member() * local_size; }
 
   Byte* address(const View& view) const {
     if (view.space == Space::fixed) return reinterpret_cast<Byte*>(intptr_t(view.offset));

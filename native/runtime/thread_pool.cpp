@@ -19,6 +19,8 @@ namespace {
 constexpr auto kSpinTime = std::chrono::microseconds(200);  // spans the gap between two layers
 constexpr int kRangesPerThread = 8;
 
+thread_local int own_place = 0;
+
 template <class Condition>
 bool spin_until(Condition holds) {
   const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
@@ -26,6 +28,8 @@ bool spin_until(Condition holds) {
     if (std::chrono::steady_clock::now() > deadline) return false;
 #if defined(__GNUC__) && defined(__x86_64__)
     __builtin_ia32_pause();
+#elif defined(__GNUC__) && defined(__aarch64__)
+    asm volatile("yield");
 #endif
   }
   return true;
@@ -107,6 +111,7 @@ class ThreadPool::Crew {
   }
 
   void serve(size_t self) {
+    own_place = int(self);
     for (uint64_t seen = 0; !stopping_;) {
       const auto announced = [&] { return round_ != seen || stopping_; };
       if (!spin_until(announced)) {
@@ -137,6 +142,8 @@ class ThreadPool::Crew {
 };
 
 ThreadPool::ThreadPool(int threads) : size_(threads) {}
+
+int ThreadPool::member() { return own_place; }
 
 ThreadPool::~ThreadPool() { abandon_parents_crew(); }
 

@@ -11,6 +11,8 @@ class ThreadPool {
   explicit ThreadPool(int threads);
   ~ThreadPool();
   int size() const { return size_; }
+  // This thread's place in its pool, from 0.
+  static int member();
 
   // Calls body(begin, end) on ranges that cover 0..count, none shorter than `grain` but the last.
   template <class Body>

@@ -2,52 +2,45 @@
 // from operands widened to int16.
 #include "kernels/avx2/simd.h"
 // The portable kernels need the vocabulary above.
-#include "kernels/portable/depthwise.h"
-#include "kernels/portable/gemm.h"
-#include "kernels/portable/wide.h"
+#include "kernels/portable/table.h"
 
 namespace knapper::avx2 {
 namespace {
 
-struct WordMath {
-  using Sum = int32_t;
-  static constexpr int kDepth = 2, kWeightBytes = 32;
-  WordMath(const GemmTask&) {}
-  Ints start(const GemmTask& task, int, int64_t channel) const {
-    return load(static_cast<const int32_t*>(task.bias) + channel);
-  }
+struct WordMath : WordSums {
+  using WordSums::WordSums;
   static Ints weights(const Byte* p) { return load(reinterpret_cast<const int32_t*>(p)); }
   static KNAPPER_INLINE Ints multiply_add(Ints sum, Ints w, Ints x) { return dot_i16(sum, w, x); }
 };
 
-void stage_i8(const Block& source, Byte* dense) {
-  const int64_t cols = source.cols;
-  for (int64_t row = 0; row < source.rows; ++row) {
-    const Byte* from = source.data + row * source.row_step;
-    Byte* to = dense + row * cols * 2;
-    for (int64_t i = 0; i < cols; i += 16) {
-      const Ints words = _mm256_cvtepi8_epi16(load_part<__m128i>(from + i, 16));
-      store_bytes(to + i * 2, words, (cols - i) * 2);
-    }
+struct BytePixels {
+  using Words = int16_t __attribute__((vector_size(32)));
+  static constexpr int kCount = 16, kSize = 1;
+  static Words read(const Byte* p) {
+    return Words(_mm256_cvtepi8_epi16(load_part<__m128i>(p, 16)));
   }
-}
-
-constexpr Kernels kKernels = {
-    "avx2",
-    widen,
-    narrow,
-    activate,
-    combine,
-    add_i8,
-    max_window_i8,
-    reduce_window,
-    depthwise<DepthwiseI8>,
-    depthwise<DepthwiseF16>,
-    depthwise_i16,
-    {WeightFormat::centred_i16, kPanelWidth, kLanes, 2, 2, stage_i8, gemm<WordMath>},
-    {WeightFormat::f16, kPanelWidth, kLanes, 1, 4, stage_f16, gemm<HalfMath>},
-    kGemmI16,
 };
+
+// A lane's two words hold two rows, or one row and a weight of zero.
+struct DepthwiseI8 {
+  using Sum = int32_t;
+  static constexpr int kSize = 1;
+  static constexpr bool kPairsRows = true;
+  static Ints read(const Byte* p) { return load_i8(p); }
+  static Ints read(const Byte* upper, const Byte* lower) {
+    const auto bytes = [](const Byte* p) {
+      return _mm_loadl_epi64(reinterpret_cast<const __m128i*>(p));
+    };
+    return _mm256_cvtepi8_epi16(_mm_unpacklo_epi8(bytes(upper), bytes(lower)));
+  }
+  static Ints weights(const Sum* p) { return load(p); }
+  static Ints weights(const Sum* upper, const Sum* lower) {
+    return _mm256_or_si256(load(upper), _mm256_slli_epi32(load(lower), 16));
+  }
+  static KNAPPER_INLINE Ints multiply_add(Ints sum, Ints w, Ints x) { return dot_i16(sum, w, x); }
+};
+
+constexpr Kernels kKernels = tuned_kernels<DepthwiseI8>("avx2", word_gemm<WordMath, BytePixels>());
 
 }  // namespace
 }  // namespace knapper::avx2

@@ -11,6 +11,8 @@
 #define KNAPPER_ISA avx2
 #define KNAPPER_INLINE inline __attribute__((always_inline))
 
+#include "kernels/portable/parts.h"
+
 namespace knapper::avx2 {
 
 constexpr int kLanes = 8;
@@ -21,28 +23,6 @@ using Floats = __m256;
 using Doubles = __m256d;
 using Ints = __m256i;
 using Bytes = __m256i;
-
-// AVX2 has no byte masks, so a ragged end goes through memory.
-template <class Vector, int Size = sizeof(Vector)>
-KNAPPER_INLINE Vector load_part(const Byte* p, int64_t bytes) {
-  Vector x{};
-  if (bytes >= Size) {
-    std::memcpy(&x, p, Size);
-    return x;
-  }
-  Vector part{};
-  std::memcpy(&part, p, bytes);
-  return part;
-}
-template <int Size, class Vector>
-KNAPPER_INLINE void store_part(Byte* p, Vector x, int64_t bytes) {
-  if (bytes >= Size) {
-    std::memcpy(p, &x, Size);
-  } else {
-    const Vector part = x;
-    std::memcpy(p, &part, bytes);
-  }
-}
 
 inline Floats splat(float x) { return _mm256_set1_ps(x); }
 inline Ints splat(int32_t x) { return _mm256_set1_epi32(x); }
@@ -76,6 +56,7 @@ inline Ints bits_of(Floats x) { return _mm256_castps_si256(x); }
 inline Floats from_bits(Ints x) { return _mm256_castsi256_ps(x); }
 inline Ints add(Ints a, Ints b) { return _mm256_add_epi32(a, b); }
 inline Ints sub(Ints a, Ints b) { return _mm256_sub_epi32(a, b); }
+inline Ints quarter(Ints x) { return _mm256_srai_epi32(x, 2); }
 inline Ints to_exponent(Ints x) { return _mm256_slli_epi32(x, 23); }
 inline Ints from_exponent(Ints x) { return _mm256_srai_epi32(x, 23); }
 

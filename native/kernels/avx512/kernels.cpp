@@ -2,9 +2,7 @@
 // read as stored; each channel's zero point then comes off as zero point * sum of the row.
 #include "kernels/avx512/simd.h"
 // The portable kernels need the vocabulary above.
-#include "kernels/portable/depthwise.h"
-#include "kernels/portable/gemm.h"
-#include "kernels/portable/wide.h"
+#include "kernels/portable/table.h"
 
 namespace knapper::avx512 {
 namespace {
@@ -67,22 +65,18 @@ class ByteMath {
   int32_t row_sums_[kMaxGemmRows];
 };
 
-constexpr Kernels kKernels = {
-    "avx512",
-    widen,
-    narrow,
-    activate,
-    combine,
-    add_i8,
-    max_window_i8,
-    reduce_window,
-    depthwise<DepthwiseI8>,
-    depthwise<DepthwiseF16>,
-    depthwise_i16,
-    {WeightFormat::offset_u8, kPanelWidth, kLanes, 4, 1, nullptr, gemm<ByteMath>},
-    {WeightFormat::f16, kPanelWidth, kLanes, 1, 4, stage_f16, gemm<HalfMath>},
-    kGemmI16,
+struct DepthwiseI8 {
+  using Sum = int32_t;
+  static constexpr int kSize = 1;
+  static constexpr bool kPairsRows = false;
+  static Ints read(const Byte* p) { return load_i8(p); }
+  // Their upper halves are zero, which cancels the inputs' sign extension.
+  static Ints weights(const Sum* p) { return load(p); }
+  static KNAPPER_INLINE Ints multiply_add(Ints sum, Ints w, Ints x) { return dot_i16(sum, w, x); }
 };
+
+constexpr Kernels kKernels = tuned_kernels<DepthwiseI8>(
+    "avx512", {WeightFormat::offset_u8, kPanelWidth, kLanes, 4, 1, nullptr, gemm<ByteMath>, {}});
 
 }  // namespace
 }  // namespace knapper::avx512

@@ -56,6 +56,7 @@ inline Ints bits_of(Floats x) { return _mm512_castps_si512(x); }
 inline Floats from_bits(Ints x) { return _mm512_castsi512_ps(x); }
 inline Ints add(Ints a, Ints b) { return _mm512_add_epi32(a, b); }
 inline Ints sub(Ints a, Ints b) { return _mm512_sub_epi32(a, b); }
+inline Ints quarter(Ints x) { return _mm512_srai_epi32(x, 2); }
 inline Ints to_exponent(Ints x) { return _mm512_slli_epi32(x, 23); }
 inline Ints from_exponent(Ints x) { return _mm512_srai_epi32(x, 23); }
 

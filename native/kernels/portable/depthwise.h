@@ -8,60 +8,86 @@ namespace knapper::KNAPPER_ISA {
 
 constexpr int kStrip = 7;  // divides the widths of most classifiers' maps
 
-struct DepthwiseI8 {
-  using Sum = int32_t;
-  static constexpr int kSize = 1;
-  static Ints read(const Byte* p) { return load_i8(p); }
-  // The weights' upper halves are zero, which cancels the inputs' sign extension.
-  static KNAPPER_INLINE Ints multiply_add(Ints sum, Ints w, Ints x) { return dot_i16(sum, w, x); }
-};
-
 struct DepthwiseF16 {
   using Sum = float;
   static constexpr int kSize = 2;
+  static constexpr bool kPairsRows = false;
   static Floats read(const Byte* p) { return load_f16(p); }
+  static Floats weights(const Sum* p) { return load(p); }
   static Floats multiply_add(Floats sum, Floats w, Floats x) { return fma(w, x, sum); }
 };
 
-// One vector of channels. Width 0 stands for any kernel; Edge for a strip that meets the padding.
-template <class Math, int Width, int Stride, bool Edge>
-KNAPPER_INLINE void sum_strip(const DepthwiseTask& task, int64_t left, int64_t channel,
-                              typename Math::Sum* spilled, int64_t spill_step) {
+// The pixels that a strip reads, so that the loops over channels need no bounds or strides.
+// Width 0 stands for any kernel, which is looked up a tap at a time.
+template <int Width, int Stride>
+struct Strip {
+  static constexpr int kSpan = Width ? (kStrip - 1) * Stride + Width : 1;
+  const Byte* pixels[Width ? Width : 1][kSpan];
+  int64_t left;
+
+  static KNAPPER_INLINE const Byte* pixel(const DepthwiseTask& task, int64_t y, int64_t x) {
+    const bool inside = task.rows[y] && uint64_t(x) < uint64_t(task.input_width);
+    return inside ? task.rows[y] + x * task.input_step : task.padding;
+  }
+
+  KNAPPER_INLINE void move_to(const DepthwiseTask& task, int64_t x) {
+    left = x * task.stride - task.pad_left;
+    for (int64_t y = 0; y < Width; ++y) {
+      if (task.rows[y] && left >= 0 && left + kSpan <= task.input_width) {
+        for (int i = 0; i < kSpan; ++i) pixels[y][i] = task.rows[y] + (left + i) * task.input_step;
+      } else {
+        for (int i = 0; i < kSpan; ++i) pixels[y][i] = pixel(task, y, left + i);
+      }
+    }
+  }
+};
+
+// One vector of channels.
+template <class Math, int Width, int Stride>
+KNAPPER_INLINE void sum_strip(const DepthwiseTask& task, const Strip<Width, Stride>& strip,
+                              uint64_t channel, typename Math::Sum* spilled, int64_t spill_step) {
   using Sum = typename Math::Sum;
   using Vector = decltype(splat(Sum()));
-  const int64_t taps = task.kernel_height * task.kernel_width;
+  const int64_t pitch = (Width ? Width : task.kernel_width) * kDepthwiseGroup;
+  const int64_t height = Width ? Width : task.kernel_height, offset = channel * Math::kSize;
   const Sum* weights = static_cast<const Sum*>(task.weights) + channel % kDepthwiseGroup +
-                       channel / kDepthwiseGroup * kDepthwiseGroup * taps;
+                       channel / kDepthwiseGroup * height * pitch;
   Vector sums[kStrip];
 #pragma GCC unroll 8
   for (int p = 0; p < kStrip; ++p) sums[p] = load(static_cast<const Sum*>(task.bias) + channel);
 
-  for (int64_t y = 0; y < task.kernel_height; ++y) {
-    const Byte* row = task.rows[y] ? task.rows[y] + channel * Math::kSize : task.padding;
-    const int64_t step = task.rows[y] ? task.input_step : 0;
-    const auto pixel = [&](int64_t x) {
-      const bool inside = !Edge || uint64_t(x) < uint64_t(task.input_width);
-      return Math::read(inside ? row + x * step : task.padding);
-    };
-    if constexpr (Width == 0) {
-      for (int64_t k = 0; k < task.kernel_width; ++k, weights += kDepthwiseGroup) {
+  const auto add_row = [&](auto weight, auto read) __attribute__((always_inline)) {
+    decltype(weight(0)) w[Width ? Width : 1];
 #pragma GCC unroll 8
-        for (int p = 0; p < kStrip; ++p) {
-          const Vector x = pixel(left + p * task.stride + k * task.dilation);
-          sums[p] = Math::multiply_add(sums[p], load(weights), x);
-        }
-      }
-    } else {
-      Vector w[Width];
-#pragma GCC unroll 8
-      for (int k = 0; k < Width; ++k, weights += kDepthwiseGroup) w[k] = load(weights);
+    for (int k = 0; k < Width; ++k) w[k] = weight(k * kDepthwiseGroup);
 #pragma GCC unroll 32
-      for (int i = 0; i < (kStrip - 1) * Stride + Width; ++i) {
-        const Vector x = pixel(left + i);
+    for (int i = 0; i < Strip<Width, Stride>::kSpan; ++i) {
+      const auto x = read(i);
+#pragma GCC unroll 8
+      for (int p = 0; p < kStrip; ++p) {
+        const int k = i - p * Stride;
+        if (k >= 0 && k < Width) sums[p] = Math::multiply_add(sums[p], w[k], x);
+      }
+    }
+  };
+  int64_t y = 0;
+  if constexpr (Math::kPairsRows && Width > 0) {
+    for (; y + 1 < height; y += 2, weights += 2 * pitch) {
+      add_row([&](int k) { return Math::weights(weights + k, weights + pitch + k); },
+              [&](int i) { return Math::read(strip.pixels[y][i] + offset, strip.pixels[y + 1][i] + offset); });
+    }
+  }
+  for (; y < height; ++y, weights += pitch) {
+    if constexpr (Width > 0) {
+      add_row([&](int k) { return Math::weights(weights + k); },
+              [&](int i) { return Math::read(strip.pixels[y][i] + offset); });
+    } else {
+      for (int64_t k = 0; k < task.kernel_width; ++k) {
+        const auto w = Math::weights(weights + k * kDepthwiseGroup);
 #pragma GCC unroll 8
         for (int p = 0; p < kStrip; ++p) {
-          const int k = i - p * Stride;
-          if (k >= 0 && k < Width) sums[p] = Math::multiply_add(sums[p], w[k], x);
+          const Byte* pixel = strip.pixel(task, y, strip.left + p * task.stride + k * task.dilation);
+          sums[p] = Math::multiply_add(sums[p], w, Math::read(pixel + offset));
         }
       }
     }
@@ -73,27 +99,24 @@ KNAPPER_INLINE void sum_strip(const DepthwiseTask& task, int64_t left, int64_t c
 template <class Math, int Width, int Stride>
 void depthwise_row(const DepthwiseTask& shared) {
   using Sum = typename Math::Sum;
-  const DepthwiseTask task = shared;  // a copy that stores to the output can't alias
-  const int64_t reach = (kStrip - 1) * task.stride + (task.kernel_width - 1) * task.dilation;
+  const DepthwiseTask task = shared;  // copies, which stores to the output can't alias
+  const Epilogue epilogue = *task.epilogue;
+  Strip<Width, Stride> strip;
   for (int64_t x = 0; x < task.output_width; x += kStrip) {
     const int pixels = int(smaller(kStrip, task.output_width - x));
     Byte* outputs[kStrip];
     for (int p = 0; p < pixels; ++p) outputs[p] = task.output + (x + p) * task.output_step;
-    const int64_t left = x * task.stride - task.pad_left;
-    const bool edge = left < 0 || left + reach >= task.input_width;
+    strip.move_to(task, x);
     for (int64_t channel = 0; channel < task.channels; channel += kMaxVectors * kLanes) {
       const int64_t count = smaller(kMaxVectors * kLanes, task.channels - channel);
       const int64_t padded = (count + kLanes - 1) / kLanes * kLanes;
       alignas(64) Sum spilled[kStrip * kMaxVectors * kLanes];
+#pragma GCC unroll 1
       for (int64_t c = 0; c < padded; c += kLanes) {
-        if (edge) {
-          sum_strip<Math, Width, Stride, true>(task, left, channel + c, spilled + c, padded);
-        } else {
-          sum_strip<Math, Width, Stride, false>(task, left, channel + c, spilled + c, padded);
-        }
+        sum_strip<Math>(task, strip, channel + c, spilled + c, padded);
       }
       with_count<kMaxVectors>(padded / kLanes, [&](auto vectors) {
-        finish<vectors.value>(Tile<Sum>{spilled, outputs, pixels, channel, count}, *task.epilogue);
+        finish<vectors.value>(Tile<Sum>{spilled, outputs, pixels, channel, count}, epilogue);
       });
     }
   }
@@ -102,7 +125,7 @@ void depthwise_row(const DepthwiseTask& shared) {
 template <class Math>
 void depthwise(const DepthwiseTask& task) {
   const auto is = [&](int width, int stride) {
-    return task.kernel_width == width && task.stride == stride && task.dilation == 1;
+    return task.kernel_width == width && task.kernel_height == width && task.stride == stride && task.dilation == 1;
   };
   if (is(3, 1)) return depthwise_row<Math, 3, 1>(task);
   if (is(3, 2)) return depthwise_row<Math, 3, 2>(task);

@@ -1,29 +1,34 @@
 // Activation functions, written once for every instruction set. They use only operations that
-// IEEE 754 rounds exactly, so all sets give the same bits. Include after a simd.h.
+// IEEE 754 rounds exactly, so all sets give the same bits. A V is Floats or a Group. Include after
+// a simd.h.
 #pragma once
 
 #include <cmath>
+
+#include "kernels/portable/group.h"
 
 namespace knapper::KNAPPER_ISA {
 
 constexpr float kLn2 = 0.69314718f;
 
-KNAPPER_INLINE Floats clip(Floats x, float low, float high) {
+template <class V>
+KNAPPER_INLINE V clip(V x, float low, float high) {
   return min(splat(high), max(splat(low), x));  // in this order, NaN passes through
 }
 
 // e^x = 2^n * e^r with |r| <= ln(2) / 2. The series leaves a relative error under 4e-6.
-KNAPPER_INLINE Floats exp(Floats x) {
+template <class V>
+KNAPPER_INLINE V exp(V x) {
   x = clip(x, -87.0f, 88.0f);
-  const Floats shift = splat(0x1.8p23f + 127);  // leaves n + 127 in the low bits of the sum
-  const Floats biased = fma(x, splat(1 / kLn2), shift);
-  const Floats r = fma(biased - shift, splat(-kLn2), x);
-  Floats series = fma(splat(1 / 120.0f), r, splat(1 / 24.0f));
+  const V shift = splat(0x1.8p23f + 127);  // leaves n + 127 in the low bits of the sum
+  const V biased = fma(x, splat(1 / kLn2), shift);
+  const V r = fma(biased - shift, splat(-kLn2), x);
+  V series = fma(splat(1 / 120.0f), r, splat(1 / 24.0f));
   series = fma(series, r, splat(1 / 6.0f));
   series = fma(series, r, splat(0.5f));
   series = fma(series, r, splat(1.0f));
   series = fma(series, r, splat(1.0f));
-  return series * from_bits(to_exponent(bits_of(biased)));
+  return series * each(biased, [](Floats n) { return from_bits(to_exponent(bits_of(n))); });
 }
 
 // x = 2^n * m with m near 1, and ln(m) = 2 artanh((m - 1) / (m + 1)).
@@ -39,20 +44,23 @@ KNAPPER_INLINE Floats log(Floats x) {
   return if_less(x, splat(INFINITY), y, x);
 }
 
-KNAPPER_INLINE Floats times_sigmoid(Floats factor, Floats x) {
+template <class V>
+KNAPPER_INLINE V times_sigmoid(V factor, V x) {
   return factor / (splat(1.0f) + exp(-x));
 }
 
-KNAPPER_INLINE Floats tanh(Floats x) {
-  const Floats x2 = x * x;  // near zero the difference below would cancel
-  const Floats series = x * fma(fma(splat(2 / 15.0f), x2, splat(-1 / 3.0f)), x2, splat(1.0f));
-  return if_less(x2, splat(0.01f), series, times_sigmoid(splat(2.0f), x + x) - splat(1.0f));
+template <class V>
+KNAPPER_INLINE V tanh(V x) {
+  const V x2 = x * x;  // near zero the difference below would cancel
+  const V series = x * fma(fma(splat(2 / 15.0f), x2, splat(-1 / 3.0f)), x2, splat(1.0f));
+  return if_less(x2, splat(0.01f), series, times_sigmoid<V>(splat(2.0f), x + x) - splat(1.0f));
 }
 
 // 1 - erf(|x|), by Abramowitz and Stegun 7.1.26.
-KNAPPER_INLINE Floats erf_tail(Floats x) {
-  const Floats t = splat(1.0f) / fma(abs(x), splat(0.3275911f), splat(1.0f));
-  Floats series = fma(splat(1.061405429f), t, splat(-1.453152027f));
+template <class V>
+KNAPPER_INLINE V erf_tail(V x) {
+  const V t = splat(1.0f) / fma(abs(x), splat(0.3275911f), splat(1.0f));
+  V series = fma(splat(1.061405429f), t, splat(-1.453152027f));
   series = fma(series, t, splat(1.421413741f));
   series = fma(series, t, splat(-0.284496736f));
   series = fma(series, t, splat(0.254829592f));
@@ -78,56 +86,59 @@ KNAPPER_INLINE void with_activation(const Activation& activation, Body body) {
   const float alpha = activation.alpha, beta = activation.beta;
   switch (activation.function) {
     case Function::none:
-      return body([](Floats x) { return x; });
+      return body([](auto x) { return x; });
     case Function::clip:
-      return body([=](Floats x) { return clip(x, alpha, beta); });
+      return body([=](auto x) { return clip(x, alpha, beta); });
     case Function::leaky_relu:
-      return body([=](Floats x) { return if_less(x, splat(0.0f), x * splat(alpha), x); });
+      return body([=](auto x) { return if_less(x, splat(0.0f), x * splat(alpha), x); });
     case Function::sigmoid:
-      return body([](Floats x) { return times_sigmoid(splat(1.0f), x); });
+      return body([](auto x) { return times_sigmoid<decltype(x)>(splat(1.0f), x); });
     case Function::tanh:
-      return body([](Floats x) { return tanh(x); });
+      return body([](auto x) { return tanh(x); });
     case Function::silu:
-      return body([](Floats x) { return times_sigmoid(x, x); });
+      return body([](auto x) { return times_sigmoid(x, x); });
     case Function::hard_sigmoid:
-      return body([=](Floats x) { return clip(fma(x, splat(alpha), splat(beta)), 0, 1); });
+      return body([=](auto x) { return clip(fma(x, splat(alpha), splat(beta)), 0, 1); });
     case Function::hard_swish:
-      return body([](Floats x) { return x * clip(fma(x, splat(1 / 6.0f), splat(0.5f)), 0, 1); });
+      return body([](auto x) { return x * clip(fma(x, splat(1 / 6.0f), splat(0.5f)), 0, 1); });
     case Function::gelu:
-      return body([](Floats x) {
-        const Floats tail = splat(0.5f) * erf_tail(x * splat(0.70710678f));
+      return body([](auto x) {
+        const auto tail = splat(0.5f) * erf_tail(x * splat(0.70710678f));
         return x * if_less(x, splat(0.0f), tail, splat(1.0f) - tail);
       });
     case Function::gelu_tanh:
-      return body([](Floats x) {
+      return body([](auto x) {
         return times_sigmoid(x, x * fma(x * x, splat(0.07135482f), splat(1.59576912f)));
       });
     case Function::mish:
-      return body([](Floats x) {
-        const Floats e = exp(min(splat(20.0f), x)), n = e * (e + splat(2.0f));
+      return body([](auto x) {
+        const auto e = exp(min(splat(20.0f), x)), n = e * (e + splat(2.0f));
         return x * (n / (n + splat(2.0f)));
       });
     case Function::softplus:
-      return body([](Floats x) { return max(splat(0.0f), x) + log(splat(1.0f) + exp(-abs(x))); });
+      return body([](auto x) {
+        return max(splat(0.0f), x) +
+               each(splat(1.0f) + exp(-abs(x)), [](Floats y) { return log(y); });
+      });
     case Function::elu:
-      return body([=](Floats x) {
+      return body([=](auto x) {
         return if_less(x, splat(0.0f), splat(alpha) * (exp(x) - splat(1.0f)), x);
       });
     case Function::exp:
-      return body([](Floats x) { return exp(x); });
+      return body([](auto x) { return exp(x); });
     case Function::log:
-      return body([](Floats x) { return log(x); });
+      return body([](auto x) { return each(x, [](Floats y) { return log(y); }); });
     case Function::sqrt:
-      return body([](Floats x) { return sqrt(x); });
+      return body([](auto x) { return each(x, [](Floats y) { return sqrt(y); }); });
     case Function::abs:
-      return body([](Floats x) { return abs(x); });
+      return body([](auto x) { return abs(x); });
     case Function::erf:
-      return body([](Floats x) {
-        const Floats y = splat(1.0f) - erf_tail(x);
+      return body([](auto x) {
+        const auto y = splat(1.0f) - erf_tail(x);
         return if_less(x, splat(0.0f), -y, y);
       });
     case Function::pow:
-      return body([=](Floats x) { return pow(x, alpha); });
+      return body([=](auto x) { return each(x, [=](Floats y) { return pow(y, alpha); }); });
   }
 }
 

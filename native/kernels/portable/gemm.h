@@ -27,6 +27,12 @@ struct HalfMath {
   static Floats multiply_add(Floats sum, Floats w, Floats x) { return fma(w, x, sum); }
 };
 
+struct FloatMath : HalfMath {
+  using HalfMath::HalfMath;
+  static constexpr int kWeightBytes = kLanes * 4;
+  static Floats weights(const Byte* p) { return load(reinterpret_cast<const float*>(p)); }
+};
+
 template <class Math, int Rows, int N>
 void multiply_tile(const GemmTask& task, const Math& math, int first_row, int64_t channel,
                    const Byte* weights, const Byte* ahead) {

@@ -108,6 +108,18 @@ inline void narrow(const float* values, const Coding& coding, const Block& desti
       for_vectors(length, [&](int64_t i, int64_t n) { write(to + i * size, load(from + i), n); });
     };
     const int64_t cols = destination.cols, step = destination.col_step;
+    if (size == 1 && destination.rows == 3 && destination.row_step == 1 && step == 3) {
+      // A picture's planes become pixels, in a loop that the compiler vectorizes.
+      for (int64_t start = 0; start < cols; start += kGatherCount) {
+        const int64_t length = smaller(kGatherCount, cols - start);
+        Byte planes[3][kGatherCount], *const to = destination.data + 3 * start;
+        for (int c = 0; c < 3; ++c) run(values + c * cols + start, planes[c], length);
+        for (int64_t i = 0; i < length; ++i) {
+          for (int c = 0; c < 3; ++c) to[3 * i + c] = planes[c][i];
+        }
+      }
+      return;
+    }
     for (int64_t row = 0; row < destination.rows; ++row) {
       const float* from = values + row * cols;
       Byte* to = destination.data + row * destination.row_step;
@@ -130,7 +142,16 @@ inline void narrow(const float* values, const Coding& coding, const Block& desti
 
 inline void activate(const Activation& activation, float* values, int64_t count) {
   with_activation(activation, [=](auto function) {
-    for (int64_t i = 0; i < count; i += kLanes) store(values + i, function(load(values + i)));
+    float* p = values;
+    for (; kLanes > 1 && values + count - p >= Group::kSize * kLanes; p += Group::kSize * kLanes) {
+      const Group y =
+          function(Group(load(p), load(p + kLanes), load(p + 2 * kLanes), load(p + 3 * kLanes)));
+      store(p, y.a);
+      store(p + kLanes, y.b);
+      store(p + 2 * kLanes, y.c);
+      store(p + 3 * kLanes, y.d);
+    }
+    for (; p < values + count; p += kLanes) store(p, function(load(p)));
   });
 }
 
@@ -158,19 +179,19 @@ inline void combine(Operator op, float* values, const float* operands, int64_t c
   }
 }
 
-inline void add_i8(const Block* blocks, const Coding* codings, float low, float high) {
+inline void add_i8(const Block* blocks, const Coding* codings, int32_t low, int32_t high) {
   const Block sum = blocks[0], a = blocks[1], b = blocks[2];
   const Ints a_zero = splat(codings[1].zero_point), b_zero = splat(codings[2].zero_point);
   const Floats a_scale = splat(codings[1].scale), b_scale = splat(codings[2].scale);
   const Floats inverse = splat(1 / codings[0].scale);
-  const CodeWriter writer(codings[0].zero_point, -128, 127);
+  const CodeWriter writer(codings[0].zero_point, low, high);
   for (int64_t row = 0; row < sum.rows; ++row) {
     const Byte* left = a.data + row * a.row_step;
     const Byte* right = b.data + row * b.row_step;
     Byte* to = sum.data + row * sum.row_step;
     const auto steps = [&](int64_t i) {
       const Floats x = to_floats(sub(load_i8(left + i), a_zero)) * a_scale;
-      return clip(x + to_floats(sub(load_i8(right + i), b_zero)) * b_scale, low, high) * inverse;
+      return (x + to_floats(sub(load_i8(right + i), b_zero)) * b_scale) * inverse;
     };
     int64_t i = 0;
     for (; i + kMaxVectors * kLanes <= sum.cols; i += kMaxVectors * kLanes) {

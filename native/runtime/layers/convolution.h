@@ -1,4 +1,4 @@
-// The two ways to compute a convolution. Views are [batch, channel, height, width], channels dense.
+// The ways to compute a convolution. Views are [batch, channel, height, width], channels dense.
 #pragma once
 
 #include "runtime/layers/filter.h"
@@ -21,6 +21,8 @@ struct Convolution {
 
 void add_dense_convolution(LayerBuilder& layer, const Convolution& conv);
 void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv);
+bool suits_winograd(const Convolution& conv, const Kernels& kernels);
+void add_winograd_convolution(LayerBuilder& layer, const Convolution& conv);
 constexpr int64_t kMaxDepthwiseHeight = 64;
 
 }  // namespace knapper

@@ -117,12 +117,25 @@ void point_at_pixels(Byte** pointers, Byte* base, const Dims& shape, int64_t bat
   }
 }
 
+// Widens the pixels into `dense`, and points at them there.
+void stage_rows(Byte** rows, int count, int64_t depth, int64_t size, const GemmKernel& kernel,
+                Byte* dense) {
+  for (int first = 0, end; first < count; first = end) {
+    for (end = first + 1; end < count && rows[end] == rows[end - 1] + depth * size;) ++end;
+    kernel.stage({rows[first], 1, (end - first) * depth, 0, size}, dense);
+    for (int i = first; i < end; ++i, dense += depth * kernel.operand_size) rows[i] = dense;
+  }
+}
+
 }  // namespace
 
 void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
   const GemmKernel& kernel = gemm_for(layer.kernels, conv.input.coding.type);
+  // A pointwise layer widens each block of pixels as it needs it, while that is in the cache.
+  const bool pads = reads_padding(conv);
+  const bool stages_blocks = kernel.stage && !pads && conv.kernel(0) * conv.kernel(1) == 1;
   const View input =
-      kernel.stage || reads_padding(conv) ? stage_input(layer, conv, kernel) : conv.input;
+      pads || (kernel.stage && !stages_blocks) ? stage_input(layer, conv, kernel) : conv.input;
   const View output = conv.output;
   const int64_t depth = conv.filter.weights.shape[1], channels = output.shape[1] / conv.groups;
 
@@ -145,6 +158,9 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
   const int64_t pixels = output.count() / output.shape[1];
   const int64_t row_step = input.steps[2] * conv.stride[0],
                 col_step = input.steps[3] * conv.stride[1];
+  const int64_t group_step = depth * (stages_blocks ? input.item_size() : kernel.operand_size);
+  if (stages_blocks)
+    layer.reserve_local(std::min<int64_t>(pixels, kMaxGemmRows) * depth * kernel.operand_size);
   layer.add([=, &kernel](const Workspace& workspace) {
     const GemmTiling tiling(kernel, pixels, channels, segments * length, workspace.pool.size());
     const int64_t per_block = groups.size() * tiling.channel_blocks;
@@ -156,8 +172,10 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             const int64_t g = index % per_block / tiling.channel_blocks;
             const int64_t channel = index % tiling.channel_blocks * tiling.block_channels;
             const int count = int(std::min(tiling.block_rows, pixels - first));
-            point_at_pixels(rows, workspace.address(input) + g * depth * kernel.operand_size,
-                            output.shape, input.steps[0], row_step, col_step, first, count);
+            point_at_pixels(rows, workspace.address(input) + g * group_step, output.shape,
+                            input.steps[0], row_step, col_step, first, count);
+            if (stages_blocks)
+              stage_rows(rows, count, depth, input.item_size(), kernel, workspace.local());
             point_at_pixels(outputs, workspace.address(output) + g * channels * output.item_size(),
                             output.shape, output.steps[0], output.steps[2], output.steps[3], first,
                             count);

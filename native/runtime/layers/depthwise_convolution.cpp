@@ -30,13 +30,13 @@ void pack_weights(uint32_t* packed, const Filter& filter) {
 void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
   const View input = conv.input, output = conv.output;
   const int64_t channels = output.shape[1], height = output.shape[2];
-  Byte* padding = layer.heap.allocate<Byte>(kOverRead);
+  Byte* padding = layer.heap.allocate<Byte>(2 * channels + kOverRead);
   const Type type = input.coding.type;
   if (type == Type::i16) {
-    std::fill_n(reinterpret_cast<int16_t*>(padding), kOverRead / 2,
+    std::fill_n(reinterpret_cast<int16_t*>(padding), channels + kDepthwiseGroup,
                 int16_t(input.coding.zero_point));
   } else {
-    std::memset(padding, input.coding.zero_point, kOverRead);
+    std::memset(padding, input.coding.zero_point, 2 * channels + kOverRead);
   }
   const int64_t weight_count =
       round_up(channels, kDepthwiseGroup) * conv.kernel(0) * conv.kernel(1);

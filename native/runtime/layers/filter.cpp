@@ -3,16 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <tuple>
 
 namespace knapper {
 namespace {
 
 constexpr int64_t kChannelSlack = 64;  // kernels load whole vectors of per-channel values
-
-int32_t code_of(float value, const Coding& coding) {
-  const float steps = std::fmax(-256.0f, std::fmin(256.0f, value * (1 / coding.scale)));
-  return std::clamp(int32_t(std::lrintf(steps)) + coding.zero_point, -128, 127);
-}
 
 bool types_agree(Type input, const Tensor& weights, Element bias) {
   const Element element = weights.element;
@@ -43,8 +39,7 @@ Epilogue make_epilogue(Heap& heap, const Coding& input, const std::vector<float>
   const bool clips = activation.function == Function::clip;
   epilogue.direct = output.type == Type::i8 && (clips || activation.function == Function::none);
   if (epilogue.direct && clips) {
-    epilogue.high = code_of(activation.beta, output);
-    epilogue.low = std::min(code_of(activation.alpha, output), epilogue.high);
+    std::tie(epilogue.low, epilogue.high) = code_range(activation, output);
   }
   float* multipliers = heap.allocate<float>(weight_scales.size() + kChannelSlack);
   for (size_t c = 0; c < weight_scales.size(); ++c) {

@@ -37,7 +37,7 @@ PanelLayout::PanelLayout(const GemmKernel& kernel, int64_t channels, int64_t seg
       length_(length),
       padded_(round_up(length, kernel.depth)),
       weight_size_(
-          kernel.format == WeightFormat::offset_u8                                           ? 1
+          kernel.depth == 4                                                                  ? 1
           : kernel.format == WeightFormat::f32 || kernel.format == WeightFormat::centred_f32 ? 4
                                                                                              : 2) {}
 
@@ -52,6 +52,8 @@ void PanelLayout::pack(Byte* panels, int64_t channel, int64_t segment, const Byt
   const int64_t pitch = width * kernel_.depth * weight_size_;
   const auto centred = [=](const Byte* p) { return int16_t(int8_t(*p) - zero_point); };
   switch (kernel_.format) {
+    case WeightFormat::i8:
+      return scatter<Byte, 4>(to, pitch, values, step, length_, [](const Byte* p) { return *p; });
     case WeightFormat::offset_u8:
       return scatter<Byte, 4>(to, pitch, values, step, length_,
                               [](const Byte* p) { return Byte(*p ^ 0x80); });

@@ -22,7 +22,7 @@ class PanelLayout {
   int64_t channels_, segments_, length_, padded_, weight_size_;
 };
 
-// The zero point that goes with an offset_u8 weight.
+// The zero point that goes with an 8-bit weight.
 constexpr int32_t offset_zero_point(int32_t zero_point) { return zero_point + 128; }
 
 // How a product of `rows` by `channels` is cut into tasks.
