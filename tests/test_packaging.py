@@ -25,7 +25,10 @@ def run(*command, cwd):
         name: value
         for name, value in os.environ.items()
         if name != "PYTHONPATH" and not name.startswith("GIT_")
-    } | {"SKBUILD_CMAKE_BUILD_TYPE": "None"}  # unoptimized, which compiles far sooner
+    }
+    # Unoptimized and in one piece, it compiles far sooner.
+    environment["SKBUILD_CMAKE_BUILD_TYPE"] = "None"
+    environment["CMAKE_ARGS"] = "-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0"
     result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -86,6 +89,7 @@ def check_running(packages, folder):
     assert programs.run_example(example, folder / "tiny.knap", folder) == expected
     assert run(command, "c-flags", "--prefix", cwd=folder).strip() == str(package.resolve())
     assert (package / "compat/codegen/project/src/main.cc").exists()
+    assert (package / "ui/static/index.html").exists()
 
 
 def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(source, tmp_path):

@@ -67,7 +67,7 @@ enum {
 typedef struct knapper_options {
   uint32_t struct_size;
   int32_t threads; /* 0: KNAPPER_THREADS, or else one per core, up to 8 */
-  const char* isa; /* "scalar", "avx2" or "avx512"; NULL: KNAPPER_ISA, or else the fastest */
+  const char* isa; /* a value of KNAPPER_ISA; NULL: that variable's, or else the fastest */
   int32_t device;
   uint32_t cores; /* bit n is NPU core n: 1, 2, 4, 3 or 7; 0: any idle core */
 } knapper_options;

@@ -14,6 +14,9 @@ ort::Owned open_session(Span model, int threads) {
   ort::call(ort::kSetOptimization, options.get(), kNoOptimization);
   ort::call(ort::kSetThreads, options.get(), threads);
   ort::call(ort::kSetOption, options.get(), "session.intra_op.allow_spinning", "0");
+  // A host layer holds all its weights. With no folder for others, it can't read users' files.
+  ort::call(ort::kSetOption, options.get(), "session.model_external_initializers_file_folder_path",
+            "/dev/null/none");
   // Otherwise each of a model's many sessions would keep the most memory it ever needed.
   ort::call(ort::kDisableArena, options.get());
   ort::call(ort::kDisableMemoryPattern, options.get());

@@ -10,11 +10,16 @@
 namespace knapper {
 namespace {
 constexpr int64_t kHugePage = 2 << 20;
+#ifdef __SANITIZE_ADDRESS__  // each piece stands alone, so that the sanitizer sees its end
+constexpr int64_t kFirstChunk = 0, kLaterChunk = 0, kLeastHuge = INT64_MAX;
+#else
 constexpr int64_t kFirstChunk = 128 << 10, kLaterChunk = 8 * kHugePage - kOverRead;
+constexpr int64_t kLeastHuge = kHugePage / 4;
+#endif
 }  // namespace
 
 Buffer::Buffer(int64_t size) {
-  const bool huge = size >= kHugePage / 4;
+  const bool huge = size >= kLeastHuge;
   const int64_t alignment = huge ? kHugePage : 64;
   size = round_up(size + kOverRead, alignment);
   allocation_.reset(std::calloc(size + alignment, 1));

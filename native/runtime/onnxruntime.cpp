@@ -8,7 +8,9 @@
 #include "runtime/error.h"
 
 #ifdef _WIN32
+#ifndef NOMINMAX
 #define NOMINMAX
+#endif
 #include <windows.h>
 #else
 #include <dlfcn.h>
@@ -67,7 +69,8 @@ const Base* open_base(const std::string& path, std::string& reason) {
   using Getter = const Base* (*)();
 #ifdef _WIN32
   const HMODULE handle = LoadLibraryW(fs::u8path(path).c_str());
-  const auto getter = handle ? Getter(GetProcAddress(handle, "OrtGetApiBase")) : nullptr;
+  const auto getter =
+      handle ? Getter(reinterpret_cast<void*>(GetProcAddress(handle, "OrtGetApiBase"))) : nullptr;
   if (!getter) reason = path + " can't be opened";
 #else
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

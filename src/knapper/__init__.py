@@ -3,10 +3,34 @@
 The names in `__all__` and `knapper.compat` are public. Every other module is internal.
 """
 
-from knapper.api import convert, load
-from knapper.custom_ops import register_op
-from knapper.errors import KnapperError
-from knapper.recipes.prediction import Prediction
-from knapper.runtime.model import Model
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from knapper.api import convert, load
+    from knapper.custom_ops import register_op
+    from knapper.errors import KnapperError
+    from knapper.recipes.prediction import Prediction
+    from knapper.runtime.model import Model
 
 __all__ = ["KnapperError", "Model", "Prediction", "convert", "load", "register_op"]
+
+# Each is imported on first use, so that `knapper --help` doesn't wait for NumPy.
+_HOMES = {
+    "KnapperError": "errors",
+    "Model": "runtime.model",
+    "Prediction": "recipes.prediction",
+    "convert": "api",
+    "load": "api",
+    "register_op": "custom_ops",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'knapper' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"knapper.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -33,8 +33,15 @@ def load(
 
     threads: defaults to KNAPPER_THREADS, or else one per CPU core, up to 8.
     device: "cpu" simulates. "npu" runs the file's compiled segments on this board's NPU.
+        "teflon" runs a model for rk3588-mainline through LiteRT and Mesa.
     cores: the NPU cores to use, such as [2] or [0, 1, 2]. By default a run takes an idle one.
     """
+    if device == "teflon":
+        from knapper.teflon import TeflonModel
+
+        if cores is not None:
+            raise OptionError("With Teflon the kernel's driver chooses the cores. Leave them out.")
+        return TeflonModel(Path(path), threads)
     data = PrecompiledFile.open(Path(path)) or read_file(Path(path), "model file", ModelError)
     return Model(data, origin=str(path), threads=threads, device=device, cores=cores)
 
@@ -102,7 +109,8 @@ def convert(
     op_target: "cpu" or "npu", by the name of a layer, of its output or of its operator.
     algorithm: for ranges: "normal", "mmse", "kl_divergence", "percentile" or "moving_average".
     per_channel: False gives a layer's weights one scale.
-    quantized_type: "w8a8" (the default), "uint8", "dfp8", "dfp16", "w8a16", "w16a16i" or "w4a16".
+    quantized_type: "w8a8" (the default), "w8a8_symmetric", "uint8", "dfp8", "dfp16", "w8a16",
+        "w16a16i" or "w4a16".
     group_size: for "w4a16", how many weights share a scale.
     time_budget: the percentage of estimated NPU time that 16-bit layers may add.
     accuracy_goal: the outputs' SQNR, in dB, at which no more layers get 16 bits.

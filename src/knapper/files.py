@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from knapper import limits
 from knapper.errors import DataError, KnapperError, OutputError
 
 PathLike = str | os.PathLike[str]
@@ -22,10 +23,19 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_file(path: Path, what: str, error: type[KnapperError]) -> bytes:
+def read_file(path: Path, what: str, error: type[KnapperError], limit: int = 0) -> bytes:
     """The bytes of a file that must hold something. `what` says what it was meant to be."""
+    limit = limit or (limits.DATA_BYTES if error is DataError else limits.MODEL_BYTES)
+    too_large = error(f"The {what} {path} is larger than Knapper's limit of {limit / 2**30:g} GiB.")
     try:
-        data = path.read_bytes()
+        if path.is_char_device():
+            raise error(f"The {what} {path} is a device, not a file.")
+        if path.stat().st_size > limit:
+            raise too_large
+        with path.open("rb") as file:
+            data = file.read() if path.is_file() else _read_pipe(file, limit)
+        if len(data) > limit:
+            raise too_large
     except FileNotFoundError:
         raise error(f"The {what} {path} does not exist. Check the path.") from None
     except OSError as failure:
@@ -38,6 +48,13 @@ def read_file(path: Path, what: str, error: type[KnapperError]) -> bytes:
             "Run `git lfs pull` to fetch the real file."
         )
     return data
+
+
+def _read_pipe(pipe: BinaryIO, limit: int) -> bytes:
+    data = bytearray()
+    while len(data) <= limit and (more := pipe.read(2**20)):
+        data += more
+    return bytes(data)
 
 
 def text_readings(path: Path, what: str) -> list[str]:

@@ -13,7 +13,7 @@ from knapper.files import PathLike
 EFFORTS = ("fast", "balanced", "best")
 ALGORITHMS = ("normal", "mmse", "kl_divergence", "percentile", "moving_average")
 METHODS = ("equalization", "smoothing", "rounding", "bias_correction")
-QUANTIZED_TYPES = ("w8a8", "uint8", "dfp8", "dfp16", "w8a16", "w16a16i", "w4a16")
+QUANTIZED_TYPES = ("w8a8", "w8a8_symmetric", "uint8", "dfp8", "dfp16", "w8a16", "w16a16i", "w4a16")
 LAYER_DTYPES = ("int8", "int16", "float16")
 RULE_KINDS = ("layer", "output", "pattern", "op")
 WEIGHT_ONLY_TYPES = ("w8a16", "w4a16")  # these need no calibration

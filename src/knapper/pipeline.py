@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from knapper import accuracy, modelfile
 from knapper.data.dataset import Sample, open_dataset
+from knapper.errors import ModelError
 from knapper.fitting import fit
 from knapper.fitting.qdq import is_prequantized
 from knapper.graph.collector import without_full_collections
@@ -132,8 +133,22 @@ def _build_program(
 
     progress.stage("Planning")
     plan(program, target)
+    if target.teflon:
+        notices += _place_for_teflon(program)
     program.recipe = recipe
     return _Built(program, reference, notices, fitted.outcome, rewritten.model, rewritten.firings)
+
+
+def _place_for_teflon(program: Program) -> list[str]:
+    from knapper.export.tflite import left_on_cpu
+
+    try:
+        reasons, on_npu = left_on_cpu(program)
+    except ModelError as failure:
+        return [f"This build can be simulated, but not exported for Teflon. {failure}"]
+    for layer in reasons.keys() - on_npu:
+        layer.device = "host"
+    return []
 
 
 def _recipe_text(source: SourceModel, reference: accuracy.Reference) -> str:

@@ -12,6 +12,7 @@ import yaml
 
 from knapper.errors import DataError, OptionError, suggestion
 from knapper.files import text_readings
+from knapper.limits import YAML_VALUES
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -117,6 +118,10 @@ def parse_yaml(text: str, path: Path) -> Entry:
     text = re.sub(r"\r+\n?", "\n", text).translate(_SPACES)
     try:
         node = yaml.compose(text, yaml.SafeLoader)
+        if node is not None and _value_count(node, {}) > YAML_VALUES:
+            raise OptionError(
+                f"{path} stands for more than {YAML_VALUES:,} values, Knapper's limit."
+            )
     except yaml.MarkedYAMLError as failure:
         marks = [mark.line + 1 for mark in (failure.context_mark, failure.problem_mark) if mark]
         lines = " to ".join(map(str, dict.fromkeys(marks)))
@@ -132,6 +137,14 @@ def parse_yaml(text: str, path: Path) -> Entry:
     if node is None:
         raise OptionError(f"{path} holds no settings.")
     return Entry(node, path, "the file")
+
+
+def _value_count(node: yaml.Node, known: dict[int, int]) -> int:
+    if id(node) not in known:
+        inner = [] if isinstance(node, yaml.ScalarNode) else node.value
+        parts = [part for each in inner for part in (each if isinstance(each, tuple) else [each])]
+        known[id(node)] = 1 + sum(_value_count(part, known) for part in parts)
+    return known[id(node)]
 
 
 def spelled(value: Any) -> str:

@@ -1,6 +1,9 @@
 """Against a stand-in for the toolkit that misbehaves on request."""
 
 import json
+import os
+import signal
+import subprocess
 import sys
 import tempfile
 
@@ -8,6 +11,7 @@ import onnx
 import pytest
 
 from tests.graphs import Graph
+from tests.processes import is_alive, wait_until
 
 STAND_IN = """
 import os, signal, time
@@ -27,6 +31,7 @@ class RKNN:
         if FAULT.startswith("crash") and any(node.op_type == "MaxPool" for node in self.nodes):
             os.kill(os.getpid(), signal.SIGSEGV)
         if FAULT == "hang":
+            open(os.environ["CONFIG_LOG"] + ".pid", "w").write(str(os.getpid()))
             time.sleep(60)
         if FAULT == "complaint":
             print("E RKNN: [01:02:03.456] Unkown op target: 0")
@@ -155,3 +160,22 @@ def test_only_rknn_needs_the_toolkit(cli, classifier_knap, tmp_path):
     )
     assert cli("export", classifier_knap, "-o", tmp_path / "m.onnx").returncode == 0
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_an_interrupted_export_leaves_the_old_file_and_no_child(export, tmp_path, ending):
+    export("none")
+    command = [sys.executable, "-m", "knapper", "export", "m.knap", "--format", "rknn"]
+    environment = os.environ | {"FAULT": "hang", "TMPDIR": str(tmp_path / "scratch")}
+    note = tmp_path / "config.pid"
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        wait_until(lambda: note.exists() and note.read_text())
+        process.send_signal(ending)
+        assert b"Traceback" not in process.communicate()[1]
+    wait_until(lambda: not is_alive(int(note.read_text())))
+    assert process.returncode and (tmp_path / "m.rknn").read_bytes() == b"RKNN stand-in"

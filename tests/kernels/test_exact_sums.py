@@ -95,15 +95,15 @@ def convolve(x, w, strides, dilations, pads, groups):
     return sums.reshape(len(x), -1, *sums.shape[3:])
 
 
-def check_convolution(draw, groups, inputs, outputs):
-    kernel = draw.pick((1, 1), (3, 3), (3, 3), (5, 5), (2, 3), (1, 7))
+def check_convolution(draw, groups, inputs, outputs, kernel=None, size=None, **fixed):
+    kernel = kernel or draw.pick((1, 1), (3, 3), (3, 3), (5, 5), (7, 7), (2, 3), (1, 7))
     window = {
         "strides": draw.pick((1, 1), (1, 1), (2, 2), (1, 3)),
         "dilations": draw.pick((1, 1), (1, 1), (1, 1), (2, 1)),
         "pads": draw.pick((0, 0, 0, 0), (1, 1, 1, 1), (2, 0, 1, 3)),
         "groups": groups,
-    }
-    size = draw.pick((9, 7), (10, 13), (23, 29))
+    } | fixed
+    size = size or draw.pick((15, 7), (14, 13), (23, 29))
     x, codes = draw.operand("x", draw.pick(1, 1, 2), groups * inputs, *size)
     w, b = draw.parameters(groups * outputs, inputs, *kernel)
     sums = convolve(codes - x.zero_point, centred(w), **window) + b.data[:, None, None]
@@ -113,6 +113,16 @@ def check_convolution(draw, groups, inputs, outputs):
 def test_convolution(draw):
     sizes = draw.pick(1, 3, 4, 17, 32, 66), draw.pick(1, 7, 16, 33, 70)
     check_convolution(draw, draw.pick(1, 1, 1, 2), *sizes)
+
+
+def test_convolution_that_suits_winograd(draw):
+    """1827 channels are the most whose sums it can hold."""
+    depth = draw.pick(16, 17, 40, 64, 1827, 1828)
+    size = (9, 10) if depth > 64 else draw.pick((9, 10), (14, 13), (23, 29))
+    plain = {"strides": (1, 1), "dilations": (1, 1)}
+    check_convolution(
+        draw, 1, depth, draw.pick(16, 48) if depth < 99 else 16, (3, 3), size, **plain
+    )
 
 
 def test_depthwise_convolution(draw):

@@ -23,6 +23,7 @@ class Build:
 def built(name, options, *settings):
     (folder := ROOT / "build" / name).mkdir(parents=True, exist_ok=True)
     settings = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_CXX_FLAGS={' '.join(options)}", *settings]
+    settings += ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0"]  # far sooner done
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         for command in (

@@ -1,20 +1,14 @@
 import os
 import shlex
 import signal
-import time
 from pathlib import Path
+
+from tests.processes import is_alive, wait_until
 
 
 def children_of(server):
     tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
     return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def frozen_build(server, model):
@@ -81,9 +75,7 @@ def test_builds_survive_a_crash_a_cancel_and_a_restart(serve, cli, classifier, m
     server = serve()
     states = [build["state"] for build in server.ask("GET", "/api/state")[1]["builds"]]
     assert states == ["interrupted", "done", "failed", "cancelled", "failed"]
-    for _ in range(100):
-        time.sleep(0.1 * is_alive(pid))
-    assert not is_alive(pid)
+    wait_until(lambda: not is_alive(pid))
 
     kept = server.ask("GET", f"/api/builds/{done['id']}/files/model.knap")[1]
     monkeypatch.chdir(server.workspace)

@@ -74,7 +74,9 @@ KNAPPER_INLINE void sum_strip(const DepthwiseTask& task, const Strip<Width, Stri
   if constexpr (Math::kPairsRows && Width > 0) {
     for (; y + 1 < height; y += 2, weights += 2 * pitch) {
       add_row([&](int k) { return Math::weights(weights + k, weights + pitch + k); },
-              [&](int i) { return Math::read(strip.pixels[y][i] + offset, strip.pixels[y + 1][i] + offset); });
+              [&](int i) {
+                return Math::read(strip.pixels[y][i] + offset, strip.pixels[y + 1][i] + offset);
+              });
     }
   }
   for (; y < height; ++y, weights += pitch) {
@@ -86,7 +88,8 @@ KNAPPER_INLINE void sum_strip(const DepthwiseTask& task, const Strip<Width, Stri
         const auto w = Math::weights(weights + k * kDepthwiseGroup);
 #pragma GCC unroll 8
         for (int p = 0; p < kStrip; ++p) {
-          const Byte* pixel = strip.pixel(task, y, strip.left + p * task.stride + k * task.dilation);
+          const Byte* pixel =
+              strip.pixel(task, y, strip.left + p * task.stride + k * task.dilation);
           sums[p] = Math::multiply_add(sums[p], w, Math::read(pixel + offset));
         }
       }
@@ -125,7 +128,8 @@ void depthwise_row(const DepthwiseTask& shared) {
 template <class Math>
 void depthwise(const DepthwiseTask& task) {
   const auto is = [&](int width, int stride) {
-    return task.kernel_width == width && task.kernel_height == width && task.stride == stride && task.dilation == 1;
+    return task.kernel_width == width && task.kernel_height == width && task.stride == stride &&
+           task.dilation == 1;
   };
   if (is(3, 1)) return depthwise_row<Math, 3, 1>(task);
   if (is(3, 2)) return depthwise_row<Math, 3, 2>(task);

@@ -1,10 +1,11 @@
 """What a conversion will do about each layer that needs attention, found without converting."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from knapper.check.findings import Finding, Report
+from knapper.check.teflon import check_for_teflon
 from knapper.fitting.hosting import distinct_names
 from knapper.fitting.masks import clamp_masks
 from knapper.fitting.qdq import pairs_as_clips
@@ -35,33 +36,7 @@ _MOVE_IT = (
 )
 
 
-@dataclass(frozen=True)
-class Finding:
-    layer: str
-    op: str
-    limit: str
-    found: str
-    outcome: str  # rewritten, float16, chunked, host or unsupported
-    action: str
-    remedy: str
-
-
-@dataclass
-class Report:
-    target: str
-    findings: list[Finding]
-    macs: int = 0
-    npu_macs: int = 0
-    npu_segments: int = 0
-    suggested_recipes: list[str] = field(default_factory=list)
-
-    @property
-    def npu_share(self) -> float:
-        return self.npu_macs / self.macs if self.macs else float(self.npu_segments > 0)
-
-    @property
-    def convertible(self) -> bool:
-        return all(finding.outcome != "unsupported" for finding in self.findings)
+__all__ = ["Finding", "Report", "check", "summary_of"]
 
 
 def summary_of(rule: AnyRule) -> str:
@@ -128,7 +103,7 @@ def check(source: SourceModel, options: BuildOptions) -> Report:
         for each in rewritten.model.graph.outputs
     }
     report.suggested_recipes = suggest(source.inputs, outputs, source.metadata)
-    return report
+    return check_for_teflon(source, options, report) if target.teflon and not unknown else report
 
 
 def _entrances(source: SourceModel, model: ir.Model) -> set[ir.Node]:

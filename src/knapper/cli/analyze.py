@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
 import typer
 
 from knapper.cli import model_options
@@ -211,6 +210,8 @@ def _contents(program: Program) -> bytes:
 
 def _command(built: Path, program: Program, source: Path | None = None) -> str:
     """With the options that the file records."""
+    import numpy as np
+
     words = ["knapper", "analyze", str(source or "MODEL"), str(built)]
     specs = [port.spec for port in program.inputs]
     if any(tensor.is_quantized for tensor in program.tensors()):

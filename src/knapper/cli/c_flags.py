@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-from knapper.runtime.library import library_path
-
 
 def c_flags(
     cflags: Annotated[bool, typer.Option("--cflags", help="Only the compiler's.")] = False,
@@ -16,6 +14,8 @@ def c_flags(
     ] = False,
 ) -> None:
     """Print the flags that build a C or C++ program against rknn_api.h or knapper.h."""
+    from knapper.runtime.library import library_path
+
     folder = library_path().resolve().parent
     if prefix:
         print(folder.parent)

@@ -136,6 +136,11 @@ def convert(
         check_output(report, source, partner)
         if report.suffix.lower() not in (".html", ".htm") or report.resolve() == output.resolve():
             raise OptionError(f"--report is {report}. Name a file of its own, ending in .html.")
+    if output.suffix.lower() in (".tflite", ".onnx"):
+        raise OptionError(
+            f"convert writes a .knap or a .rknn. For {output}, write a .knap and then use "
+            "`knapper export`."
+        )
     compiles = output.suffix.lower() == ".rknn"
     if compiles and building.precompile:
         raise OptionError(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from knapper.api import load
+import knapper
 from knapper.cli import model_options, prediction_options
 from knapper.cli.output import (
     JsonFlag,
@@ -83,7 +83,7 @@ def evaluate(
     from knapper.data.dataset import open_dataset
 
     model_options.load_custom_ops(custom_ops)
-    loaded = load(model)
+    loaded = knapper.load(model)
     predictor = (
         loaded._predictor(prediction_options.load_decoder(decoder)) or loaded._plain_classifier()
     )

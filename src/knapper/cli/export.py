@@ -7,17 +7,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from knapper.api import load
+import knapper
 from knapper.cli.model_options import CustomOps, load_custom_ops
-from knapper.cli.output import JsonFlag, print_json, print_notices, printable, progress_bars
-from knapper.errors import OptionError
+from knapper.cli.output import (
+    JsonFlag,
+    print_json,
+    print_notices,
+    print_table,
+    printable,
+    progress_bars,
+)
+from knapper.errors import OptionError, shape_text
 from knapper.files import check_output, write_file
 from knapper.options import CompileOptions
 
 if TYPE_CHECKING:
     from knapper.export.rknn import Audit
+    from knapper.layers import Program
 
-FORMATS = ("onnx", "rknn")
+FORMATS = ("onnx", "rknn", "tflite")
 
 VendorOptions = Annotated[
     list[str] | None,
@@ -47,7 +55,9 @@ def export(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", help="The file to write. By default NAME.rknn or NAME.qdq.onnx, here."
+            "--output",
+            "-o",
+            help="The file to write. By default NAME.rknn, NAME.qdq.onnx or NAME.tflite, here.",
         ),
     ] = None,
     vendor_options: VendorOptions = None,
@@ -55,7 +65,7 @@ def export(
     custom_ops: CustomOps = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a converted model as quantized ONNX, or as a .rknn for a board."""
+    """Write a converted model as quantized ONNX, as a .rknn for a board, or as TFLite."""
     from knapper.modelfile import read_program
 
     file_format = (file_format or (output.suffix[1:] if output else "")).lower()
@@ -65,11 +75,17 @@ def export(
         )
     options = compile_options(vendor_options, time_limit, wanted=file_format == "rknn")
     # NAME.onnx is likely to be the source model.
+    is_named = output is not None
     output = output or Path(f"{model.stem}.{'qdq.onnx' if file_format == 'onnx' else file_format}")
     check_output(output, model)
     load_custom_ops(custom_ops)
-    data = load(model)._data
+    data = knapper.load(model)._data
     program = read_program(data, str(model))
+    if file_format == "tflite":
+        if not is_named and program.metadata.get("framework") == "TFLite":  # as may NAME.tflite
+            output = Path(f"{model.stem}.knapper.tflite")
+        _export_tflite(program, output, as_json)
+        return
     if file_format == "onnx":
         from knapper.export.qdq import caveats, to_onnx
 
@@ -93,6 +109,31 @@ def export(
         print(f"Wrote {main_file(audit, output)}")
         print_audit(audit, output)
     print_notices(audit.findings)
+
+
+def _export_tflite(program: Program, output: Path, as_json: bool) -> None:
+    from knapper.export.tflite import to_tflite
+
+    exported = to_tflite(program)
+    write_file(output, exported.data)
+    ports = {
+        side: [
+            {"name": port.name, "shape": port.shape, "axes": port.order, "dtype": port.grid.dtype}
+            for port in getattr(exported, side)
+        ]
+        for side in ("inputs", "outputs")
+    }
+    if as_json:
+        print_json({"file": str(output), **ports, "warnings": exported.warnings})
+    else:
+        print(f"Wrote {output}")
+        rows = [
+            (side[:-1].capitalize(), port["name"], shape_text(port["shape"]), port["dtype"])
+            for side, listed in ports.items()
+            for port in listed
+        ]
+        print_table(("",) * 4, rows)
+    print_notices(exported.warnings)
 
 
 def compile_options(

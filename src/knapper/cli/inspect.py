@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from knapper.api import load
+import knapper
 from knapper.cli.output import JsonFlag, print_json, print_table
 from knapper.errors import shape_text
 
@@ -15,7 +15,7 @@ def inspect(
     from knapper.cli.describe import describe, print_overview, type_text
     from knapper.modelfile import read_program
 
-    data = load(model)._data
+    data = knapper.load(model)._data
     facts = describe(read_program(data, str(model)), len(data))
     if as_json:
         print_json(facts)

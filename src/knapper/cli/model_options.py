@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from knapper.cli.arguments import parse_constants, parse_input, parse_numbers, parse_shape_set
-from knapper.custom_ops import register_file
 from knapper.options import ImportOptions
 
 _SHAPES, _GRAPH = "Inputs and outputs", "Operators and rewrites"
@@ -155,6 +154,8 @@ CustomOps = Annotated[
 
 
 def load_custom_ops(files: Sequence[Path] | None) -> None:
+    from knapper.custom_ops import register_file
+
     for file in files or ():
         register_file(file)
 

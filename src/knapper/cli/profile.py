@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from knapper.api import load
+import knapper
 from knapper.cli.arguments import parse_shape_set
 from knapper.cli.output import JsonFlag, print_json, print_notices
 from knapper.errors import OptionError, shape_text
@@ -47,7 +47,7 @@ def profile(
     from knapper.modelfile import read_program
     from knapper.targets import find_target
 
-    loaded = load(model)
+    loaded = knapper.load(model)
     if csv is not None and csv.exists() and csv.samefile(model):
         raise OptionError(f"--csv would overwrite the model {model}. Give another name.")
     whole = read_program(loaded._data, str(model))

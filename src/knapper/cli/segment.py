@@ -4,11 +4,10 @@ from typing import Annotated
 
 import typer
 
-from knapper.api import load
+import knapper
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table
 from knapper.errors import OptionError
 from knapper.files import write_file
-from knapper.runtime.precompiled import PrecompiledFile
 
 
 def segment(
@@ -26,6 +25,7 @@ def segment(
     """Cut a model into pieces, between which a more urgent model can use the NPU."""
     from knapper.estimate.cuts import cut, pieces_of
     from knapper.modelfile import encode, read_program
+    from knapper.runtime.precompiled import PrecompiledFile
 
     if not after and budget_ms is None:
         raise OptionError("Say where to cut, with --after or --budget-ms.")
@@ -34,7 +34,7 @@ def segment(
             f"segment writes a .knap file, but the output is {output}. Name a .knap file, and "
             "then pass that to `knapper export`."
         )
-    program = read_program(load(model)._data, str(model))
+    program = read_program(knapper.load(model)._data, str(model))
     notices = cut(program, after or (), budget_ms)
     if PrecompiledFile.open(model):
         notices.append(f"{model} is precompiled, but the cut model isn't, so it loads more slowly.")

@@ -6,11 +6,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from knapper.data.picture_size import claimed_size
 from knapper.data.placement import place, size_of
 from knapper.data.side_inputs import side_values
 from knapper.errors import DataError, shape_text
 from knapper.files import read_file
 from knapper.inputs import InputSpec
+from knapper.limits import PICTURE_PIXELS
 
 PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
@@ -22,7 +24,13 @@ cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 def read_picture(path: Path, keep_alpha: bool = False) -> np.ndarray:
     """RGB or RGBA, 8 bits, turned as its EXIF data says."""
-    data = np.frombuffer(read_file(path, "picture", DataError), np.uint8)
+    width, height = claimed_size(stored := read_file(path, "picture", DataError))
+    if width * height > PICTURE_PIXELS:
+        raise DataError(
+            f"The picture {path} is {width}x{height}, and Knapper's limit is "
+            f"{PICTURE_PIXELS:,} pixels."
+        )
+    data = np.frombuffer(stored, np.uint8)
     try:
         decoded = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if keep_alpha else None
         if decoded is not None and decoded.shape[2:] == (4,):

@@ -29,6 +29,7 @@ from knapper.quantize.constants import check_weights
 from knapper.quantize.outcome import Outcome
 from knapper.quantize.precision import Precision
 from knapper.quantize.rules import pinned_types
+from knapper.quantize.schemes import SCHEMES
 from knapper.quantize.search import Calibration, is_plain, promotable_layers, quantize
 from knapper.quantize.splitting import Piece
 from knapper.quantize.statistics import measure_ranges
@@ -70,7 +71,13 @@ def fit(
     def draft() -> tuple[Partition, Program, Decisions]:
         to_cpu = requests[0] | distinct_names(editor, on_host)
         sides = partition(model, to_cpu, requests[1], rewritten.lowerable, source.inputs)
-        program = lower(model, sides.runs, source.inputs, target.name)
+        program = lower(
+            model,
+            sides.runs,
+            source.inputs,
+            target.name,
+            SCHEMES[options.quantized_type].for_tflite,
+        )
         check_weights(program)
         ranges = None
         if calibration:

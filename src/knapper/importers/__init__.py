@@ -15,6 +15,7 @@ from knapper.importers.foreign import Network, Port
 from knapper.importers.foreign.translate import translate
 from knapper.importers.formats import NOTICE_KEY, Opened, open_model
 from knapper.importers.normalization import input_specs
+from knapper.importers.onnx_limits import check_tensor_sizes
 from knapper.importers.recipe import ports_for_recipe, with_recipe
 from knapper.importers.source import SourceModel
 from knapper.importers.weights import check_weights
@@ -63,6 +64,7 @@ def _bounded(
         keeps = options.keep_fixed_shapes and not options.shape_sets
         settled = keeps and all(map(has_fixed_shape, model.graph.inputs))
         set_boundary(model, () if settled else inputs, options.outputs, options.constants)
+    check_tensor_sizes(model)
     if like is not None:
         order = [spec.name for spec in like.inputs]
         by_name = {value.name: value for value in model.graph.inputs}

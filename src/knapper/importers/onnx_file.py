@@ -8,9 +8,11 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
+from knapper import limits
 from knapper.errors import ModelError
 from knapper.files import read_file
 from knapper.graph import values
+from knapper.importers.onnx_limits import check_structure, subgraphs_of
 
 _OLDEST_OPSET = 7
 
@@ -23,9 +25,11 @@ def onnx_exporter(path: Path) -> Callable[[object], ir.Model]:
 
 def read_onnx(path: Path) -> ir.Model:
     proto = _parse(path)
-    for tensor in _tensors(proto.graph):
+    check_structure(proto, path)
+    room = limits.MODEL_BYTES
+    for tensor in _tensors(proto):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            _load_external(tensor, path)
+            room -= _load_external(tensor, path, room)
     input_types = {value.name: value.type for value in proto.graph.input}
     for output in proto.graph.output:
         if output.name in input_types:  # onnx-ir lets the output's vaguer description win
@@ -42,7 +46,7 @@ def read_onnx(path: Path) -> ir.Model:
 
 
 def _parse(path: Path) -> onnx.ModelProto:
-    data = read_file(path, "model", ModelError)
+    data = read_file(path, "model", ModelError, limits.ONNX_BYTES)
     proto = onnx.ModelProto()
     try:
         proto.ParseFromString(data)
@@ -61,25 +65,38 @@ def _parse(path: Path) -> onnx.ModelProto:
     return proto
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    pending = [graph]
-    while pending:
-        graph = pending.pop()
-        yield from graph.initializer
-        for node in graph.node:
-            for attribute in node.attribute:
-                if attribute.HasField("t"):
-                    yield attribute.t
-                if attribute.HasField("g"):
-                    pending.append(attribute.g)
+def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    graphs, sparse = [proto.graph], []
+    nodes = [node for function in proto.functions for node in function.node]
+    attributes = [each for function in proto.functions for each in function.attribute_proto]
+    while graphs or nodes:
+        for graph in graphs:
+            yield from graph.initializer
+            sparse += graph.sparse_initializer
+            nodes += graph.node
+        attributes += [attribute for node in nodes for attribute in node.attribute]
+        graphs, nodes = [graph for node in nodes for graph in subgraphs_of(node)], []
+    for attribute in attributes:
+        yield from [attribute.t] * attribute.HasField("t")
+        yield from attribute.tensors
+        sparse += [attribute.sparse_tensor] * attribute.HasField("sparse_tensor")
+    for each in sparse:
+        yield from (each.values, each.indices)
 
 
-def _load_external(tensor: onnx.TensorProto, model_path: Path) -> None:
+def _load_external(tensor: onnx.TensorProto, model_path: Path, room: int) -> int:
+    """Returns how many bytes it read."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = Path(entries.get("location", "").replace("\\", "/"))
     path = model_path.parent / location
-    # A link beside the model may lead elsewhere, as in Hugging Face's cache; the model may not.
-    if location.is_absolute() or ".." in location.parts:
+    # A model that is a link, as in Hugging Face's cache, may have its weights where it leads.
+    homes = model_path.parent.resolve(), model_path.resolve().parent
+    if (
+        location.is_absolute()
+        or ".." in location.parts
+        or "\0" in str(location)
+        or not any(map(path.resolve().is_relative_to, homes))
+    ):
         raise ModelError(
             f"{model_path} keeps weights in {location}, outside its own folder. Move them into it."
         )
@@ -97,6 +114,11 @@ def _load_external(tensor: onnx.TensorProto, model_path: Path) -> None:
             raise ModelError(
                 f"The weights file {path} is truncated: '{tensor.name}' lies past its end."
             )
+        if length > room:
+            raise ModelError(
+                f"The weights of {model_path} pass Knapper's limit of "
+                f"{limits.MODEL_BYTES / 2**30:g} GiB."
+            )
         with path.open("rb") as file:
             file.seek(offset)
             tensor.raw_data = file.read(length)
@@ -106,6 +128,7 @@ def _load_external(tensor: onnx.TensorProto, model_path: Path) -> None:
         ) from None
     tensor.data_location = onnx.TensorProto.DEFAULT
     del tensor.external_data[:]
+    return length
 
 
 def _tidy(model: ir.Model) -> None:

@@ -20,7 +20,13 @@ class Run(Protocol):
     on_host: bool
 
 
-def lower(model: ir.Model, runs: Sequence[Run], specs: Sequence[InputSpec], target: str) -> Program:
+def lower(
+    model: ir.Model,
+    runs: Sequence[Run],
+    specs: Sequence[InputSpec],
+    target: str,
+    only_clips: bool = False,
+) -> Program:
     """A computed tensor keeps the name of its value in the graph, where calibration finds it."""
     graph, opsets = model.graph, model.graph.opset_imports
     read_by = {
@@ -53,6 +59,6 @@ def lower(model: ir.Model, runs: Sequence[Run], specs: Sequence[InputSpec], targ
                 "of plain numbers. Cut the graph before it with --output-tensor."
             )
     program = Program(target, inputs, outputs, layers)
-    fuse(program)
+    fuse(program, only_clips)
     program.verify()
     return program

@@ -25,14 +25,14 @@ FUSED_FUNCTIONS = frozenset(
 )
 
 
-def fuse(program: Program) -> None:
+def fuse(program: Program, only_clips: bool = False) -> None:
     _recognise_silu(program)
     consumers = program.consumers()
     absorbed: set[Layer] = set()
     for layer in program.layers:
         while layer not in absorbed and len(users := consumers[layer.outputs[0]]) == 1:
             follower = users[0]
-            if not isinstance(follower, Layer) or not _absorb(layer, follower):
+            if not isinstance(follower, Layer) or not _absorb(layer, follower, only_clips):
                 break
             layer.outputs = follower.outputs
             absorbed.add(follower)
@@ -64,12 +64,16 @@ def _recognise_silu(program: Program) -> None:
     program.layers = [layer for layer in program.layers if layer not in gates]
 
 
-def _absorb(layer: Layer, follower: Layer) -> bool:
+def _absorb(layer: Layer, follower: Layer, only_clips: bool) -> bool:
     if not layer.takes_activation or layer.activation:
         return False
     if isinstance(follower, Activate) and follower.activation:
         function = follower.activation.function
-        if function == "clip" if isinstance(layer, Binary) else function in FUSED_FUNCTIONS:
+        if (
+            function == "clip"
+            if only_clips or isinstance(layer, Binary)
+            else function in FUSED_FUNCTIONS
+        ):
             layer.activation = follower.activation
             return True
     if isinstance(layer, Linear) and isinstance(follower, Add):

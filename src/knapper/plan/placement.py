@@ -16,11 +16,16 @@ from knapper.targets.target import OperatorLimits, WindowLimits
 
 def layers_on_host(program: Program, target: Target) -> set[Layer]:
     found = {layer for layer in program.layers if layer.is_host_side or refusals(layer, target)}
+    if target.teflon and program.target == target.name:  # its export has had the last word
+        found |= {layer for layer in program.layers if layer.device == "host"}
     return found - entrances(program).keys()
 
 
 def refusals(layer: Layer, target: Target) -> list[Refusal]:
     limits = target.limits.value
+    if target.teflon:
+        known = layer.op in target.teflon.layers or isinstance(layer, Reshape)
+        return [] if known else [Refusal("operator", layer.op, "none of this kind through Teflon")]
     found = list(_operator(layer, limits))
     if isinstance(layer, Conv):
         found += _convolution(layer, limits)

@@ -34,7 +34,9 @@ def store_constants(
             _check_finite(tensor, layer)
         if layer.has_weights and (scheme := precision.weight_scheme(layer)):
             weights, coding = layer.inputs[1], scheme.weights
-            grid = given.grid_of(weights, layer) if coding.keeps_given_grids else None
+            grid = given.grid_of(weights, layer) if scheme.activations else None
+            if grid and not (coding.keeps_given_grids or _is_symmetric(grid, coding, weights)):
+                grid = None
             if precision.group_size and coding.dtype == "int4":
                 _store_in_groups(weights, coding, precision.group_size)
             else:
@@ -52,6 +54,12 @@ def store_constants(
         f"A constant of the layer '{name}' is beyond float16's 65504 and became infinite."
         for name in overflowing
     ]
+
+
+def _is_symmetric(grid: Grid, coding: Coding, weights: Tensor) -> bool:
+    if coding != Coding("int8", "symmetric") or grid.zero_point.any():
+        return False
+    return bool(to_codes(weights.values, grid.scale, grid.zero_point).min() > -128)
 
 
 def _check_finite(tensor: Tensor, layer: Layer) -> None:

@@ -2,12 +2,17 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 from knapper.layers import Output, Program, Tensor
+from knapper.layers.convolution import Conv
 from knapper.layers.heads import Head, holds_probabilities
 from knapper.layers.movement import Concat, Convert
+from knapper.layers.pooling import AvgPool
 from knapper.quantize.grid import grid_for
 from knapper.quantize.precision import Precision
 from knapper.quantize.statistics import Range, Ranges
+from knapper.targets import find_target
 
 
 def assign_scales(program: Program, ranges: Ranges, precision: Precision) -> None:
@@ -24,6 +29,21 @@ def assign_scales(program: Program, ranges: Ranges, precision: Precision) -> Non
             tensor.scale, tensor.zero_point = given.in_type(tensor.dtype)
         else:
             tensor.scale, tensor.zero_point = grid_for(span.low, span.high, coding=coding)
+    if teflon := find_target(program.target).teflon:
+        _avoid_zero_point(program, leader, teflon.special_zero_point)
+
+
+def _avoid_zero_point(program: Program, leader: dict[Tensor, Tensor], zero_point: int) -> None:
+    """At the input of whatever becomes a depthwise convolution. The range grows by a step."""
+    read = {
+        leader.get(layer.inputs[0])
+        for layer in program.layers
+        if isinstance(layer, AvgPool) or (isinstance(layer, Conv) and layer.is_depthwise)
+    }
+    for tensor, first in leader.items():
+        if first in read and tensor.scale is not None and tensor.zero_point == zero_point:
+            tensor.scale = tensor.scale * np.float32(zero_point / (zero_point - 1))
+            tensor.zero_point = np.array([zero_point - 1])
 
 
 def _leaders(program: Program, ranges: Ranges) -> dict[Tensor, Tensor]:

@@ -15,6 +15,8 @@ class Scheme:
     activations: Coding | None  # None: float16
     weights: Coding
     per_channel: bool = True  # whether weights can have more than one scale
+    # TFLite rounds a sum before any activation but a clip, so a build for it does the same.
+    for_tflite: bool = False
 
     @property
     def dtype(self) -> str:
@@ -25,7 +27,8 @@ _UINT8, _INT16 = Coding("uint8"), Coding("int16")
 _DFP8, _DFP16 = Coding("int8", "power_of_two"), Coding("int16", "power_of_two")
 SCHEMES = {
     "w8a8": Scheme(INT8, INT8),
-    "uint8": Scheme(_UINT8, _UINT8, per_channel=False),
+    "w8a8_symmetric": Scheme(INT8, Coding("int8", "symmetric"), for_tflite=True),
+    "uint8": Scheme(_UINT8, _UINT8, per_channel=False, for_tflite=True),
     "dfp8": Scheme(_DFP8, _DFP8, per_channel=False),
     "dfp16": Scheme(_DFP16, _DFP16),
     "w16a16i": Scheme(_INT16, _INT16),

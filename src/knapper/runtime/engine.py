@@ -78,7 +78,9 @@ class Engine:
         if threads is not None and not (isinstance(threads, int) and 0 < threads < 2**31):
             raise OptionError(f"threads is {threads!r}. Use a whole number from 1 up.")
         if device not in native.DEVICES:
-            raise OptionError(f"The device is {device!r}. Use 'cpu' to simulate, or 'npu'.")
+            raise OptionError(
+                f"The device is {device!r}. Use 'cpu' to simulate, 'npu' or 'teflon'."
+            )
         self.device = device
         # Gets the set of shapes, the input's index, its array and whether that is normalized.
         self.watch_input: Callable[[int, int, np.ndarray, bool], None] | None = None
@@ -137,6 +139,10 @@ class Engine:
             self._set_inputs(arrays, normalized)
             self._check(self._library.knapper_run(self._handle))
             return self._outputs()
+
+    def check_inputs(self, arrays: Sequence[np.ndarray]) -> None:
+        with self._lock:
+            self._set_inputs(arrays)
 
     def map(self, samples: Iterable[Sequence[np.ndarray]]) -> Iterator[list[np.ndarray]]:
         library, process = self._library, os.getpid()

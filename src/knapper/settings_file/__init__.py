@@ -13,6 +13,7 @@ from knapper.files import PathLike, write_file
 from knapper.options import BuildOptions, ImportOptions, Settings
 from knapper.settings_file.reading import read_fields
 from knapper.settings_file.writing import as_decided, settings_text
+from knapper.targets import find_target
 from knapper.yaml_text import read_yaml
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ def combine(
             f"Without a dataset nothing is calibrated, so {' and '.join(idle)} would have no "
             "effect. Give a dataset."
         )
+    if "quantized_type" not in fields | given:
+        options = replace(options, quantized_type=find_target(options.target).quantized_types[0])
     return importing, options
 
 

@@ -3,8 +3,10 @@
 from dataclasses import replace
 
 from knapper.targets.target import Fact, OperatorLimits, Target, inferred
+from knapper.targets.teflon import TeflonLimits
 
 _LIMITS = OperatorLimits()
+_INT8 = ("w8a8", "w8a8_symmetric")
 _POWER_OF_TWO_STRIDES = replace(_LIMITS, conv_transpose_strides=(1, 2, 4, 8))
 
 _RK3588 = Target(
@@ -21,7 +23,7 @@ _RK3588 = Target(
     npu_mhz=Fact(1000),
     has_float16=Fact(True),
     limits=Fact(_POWER_OF_TWO_STRIDES),
-    quantized_types=("w8a8", "dfp16"),
+    quantized_types=(*_INT8, "dfp16"),
     rated_tops=Fact(6),
     buffer_kib=Fact(384),
     dram_mhz=Fact(2112),
@@ -32,6 +34,17 @@ _RK3588 = Target(
     largest_input_width=Fact(8192),
 )
 
+_RK3588_MAINLINE = replace(
+    _RK3588,
+    name="rk3588-mainline",
+    cores=inferred(1),
+    npu_mhz=Fact(200),  # the stock driver leaves the clock as it is at boot
+    has_float16=Fact(False),
+    quantized_types=("uint8",),
+    rated_tops=None,
+    teflon=TeflonLimits(),
+)
+
 _RK3576 = replace(
     _RK3588,
     name="rk3576",
@@ -39,7 +52,7 @@ _RK3576 = replace(
     # Its weight block implies 1024 and its rating 1536; measured frame rates side with 1024.
     macs_per_cycle={"int8": inferred(1024), "float16": inferred(512)},
     limits=Fact(_LIMITS),
-    quantized_types=("w8a8", "dfp16", "w4a16"),
+    quantized_types=(*_INT8, "dfp16", "w4a16"),
     buffer_kib=inferred(512),  # half of the 1 MiB that its cores share
     dram_bus_bits=Fact(32),
     largest_input_width=Fact(4096),
@@ -59,7 +72,7 @@ _RK3568 = Target(
             transposes=((2, 1, 0, 3), (2, 1, 3, 0), (3, 1, 0, 2), (3, 1, 2, 0)),
         )
     ),
-    quantized_types=("w8a8", "dfp16"),
+    quantized_types=(*_INT8, "dfp16"),
     rated_tops=Fact(1),
     buffer_kib=inferred(256),
     dram_mhz=Fact(1560),
@@ -76,7 +89,7 @@ _RK3562 = replace(
     cores=inferred(1),
     macs_per_cycle={"int8": inferred(512), "float16": inferred(256)},
     limits=Fact(replace(_LIMITS, missing_layers=_LIMITS.missing_layers | {"min"})),
-    quantized_types=("w8a8", "dfp16", "w8a16"),
+    quantized_types=(*_INT8, "dfp16", "w8a16"),
     channel_group=Fact(16),
     conv_output_alignment=Fact(32),
     input_width_alignment=Fact(16),
@@ -89,7 +102,7 @@ _RV1106 = Target(
     npu_mhz=Fact(500),
     has_float16=Fact(False),
     limits=Fact(replace(_LIMITS, missing_layers=_LIMITS.missing_layers | {"gather", "norm"})),
-    quantized_types=("w8a8", "dfp16", "w16a16i"),
+    quantized_types=(*_INT8, "dfp16", "w16a16i"),
     rated_tops=Fact(0.5),
     buffer_kib=inferred(256),
     dram_mhz=Fact(924),
@@ -107,7 +120,7 @@ _RV1106B = Target(
     npu_mhz=inferred(500),
     has_float16=Fact(False),
     limits=inferred(_RV1106.limits.value),
-    quantized_types=("w8a8", "dfp16"),
+    quantized_types=(*_INT8, "dfp16"),
     channel_group=Fact(8),
     conv_output_alignment=Fact(8),
     input_width_alignment=Fact(8),
@@ -120,7 +133,7 @@ _RV1126B = Target(
     npu_mhz=Fact(950),
     has_float16=Fact(True),
     limits=_RK3576.limits,
-    quantized_types=("w8a8", "dfp16", "w4a16"),
+    quantized_types=(*_INT8, "dfp16", "w4a16"),
     channel_group=Fact(16),
     conv_output_alignment=Fact(32),
     input_width_alignment=Fact(16),
@@ -134,7 +147,7 @@ _RK3399PRO = Target(
     npu_mhz=Fact(792),
     has_float16=Fact(True),
     limits=inferred(_LIMITS),  # the later chips' limits stand in for this generation's
-    quantized_types=("w8a8", "uint8", "dfp8", "dfp16"),  # w8a8 is uint8, 128 lower
+    quantized_types=(*_INT8, "uint8", "dfp8", "dfp16"),  # w8a8 is uint8, 128 lower
     rated_tops=inferred(3),
     dram_mhz=Fact(934),
     first_generation=True,
@@ -154,6 +167,7 @@ TARGETS: dict[str, Target] = {
     for target in (
         _RK3588,
         replace(_RK3588, name="rk3588s"),
+        _RK3588_MAINLINE,
         _RK3576,
         replace(_RK3568, name="rk3566", rated_tops=Fact(0.8), dram_mhz=Fact(1056)),
         _RK3568,

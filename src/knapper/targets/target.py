@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from knapper.targets.refusal import Refusal
+from knapper.targets.teflon import TeflonLimits
 
 T = TypeVar("T")
 
@@ -133,3 +134,4 @@ class Target:
     largest_input_width: Fact[int] | None = None
     splits_table_activations: bool = False  # whether cores can share a layer with SiLU and the like
     first_generation: bool = False  # served by the vendor's older toolkit
+    teflon: TeflonLimits | None = None  # for a chip that is driven by Mesa

@@ -121,7 +121,7 @@ def _add_build_routes(
         workspace.remove("builds", number)
 
     @app.post("/api/builds/{number}/export/{suffix}")
-    def export(number: int, suffix: Literal["onnx", "rknn"]) -> dict[str, Any]:
+    def export(number: int, suffix: Literal["onnx", "rknn", "tflite"]) -> dict[str, Any]:
         model = finished(number, "model.knap")
         paths = map(workspace.relative, (model, model.with_suffix(f".{suffix}")))
         words = ["export", next(paths), f"--output={next(paths)}"]

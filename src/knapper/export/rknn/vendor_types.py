@@ -6,9 +6,10 @@ from knapper.errors import VendorError
 from knapper.layers import Layer, Program
 
 _FIRST_GENERATION = (
-    "only the first-generation chips have, and RKNN-Toolkit2 serves none of them. Export to ONNX"
+    "only the first-generation chips have, and RKNN-Toolkit2 serves none of them. Export to TFLite"
 )
 _REFUSALS = {
+    "w8a8_symmetric": "is for TFLite: the compiler would round its weights again. Convert to w8a8",
     "uint8": _FIRST_GENERATION,
     "dfp8": _FIRST_GENERATION,
     "w16a16i": "RKNN-Toolkit2 documents but refuses. Convert to dfp16, or export to ONNX",

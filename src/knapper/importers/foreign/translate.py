@@ -13,6 +13,7 @@ from knapper.graph import values
 from knapper.importers.constants import make_constant
 from knapper.importers.foreign.emitter import LARGEST_TENSOR, Emitter, Unsupported
 from knapper.importers.foreign.network import Network, Node, Port
+from knapper.limits import check_node_count
 from knapper.options import ImportOptions, InputRequest
 
 
@@ -25,6 +26,7 @@ class Translation:
 def translate(
     network: Network, requests: Sequence[InputRequest], options: ImportOptions
 ) -> Translation:
+    check_node_count(len(network.nodes), network.path)
     producers = _producers(network)
     names = [*network.inputs, *producers]
 

@@ -1,6 +1,5 @@
 """Exports a file in a child process: it is a program, and may crash, hang or change torch."""
 
-import ctypes
 import json
 import os
 import signal
@@ -13,13 +12,13 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from knapper.children import ending_with_parent
 from knapper.errors import ModelError, OptionError
 from knapper.importers.onnx_file import read_onnx
 from knapper.options import InputRequest
 
 TIME_LIMIT = 1800.0  # seconds
 _ERRORS = {error.__name__: error for error in (ModelError, OptionError)}
-_PR_SET_PDEATHSIG = 1
 
 
 def export_in_child(path: Path, requests: Sequence[InputRequest]) -> ir.Model:
@@ -73,8 +72,8 @@ def _end_with_parent() -> None:
         os.read(0, 1)
         os._exit(1)
 
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if ask_linux := ending_with_parent():
+        ask_linux()
     threading.Thread(target=watch, daemon=True).start()
 
 

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from knapper.children import ending_with_parent
 from knapper.errors import ModelError
 
 _SCRIPT = Path(__file__).with_name("freeze.py")
@@ -30,6 +31,7 @@ def frozen(path: Path, kind: str) -> bytes:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env=os.environ | {"CUDA_VISIBLE_DEVICES": "", "TF_CPP_MIN_LOG_LEVEL": "3"},
+            preexec_fn=ending_with_parent(),
             check=False,
         )
         if child.returncode or not result.is_file():

@@ -146,6 +146,7 @@ function downloadView(build) {
     return card("", el("div.row", el("button.primary", { onclick, disabled }, `${t("Download")} ${label}`), el("span", t(text))), status);
   };
   return [
+    build.form.target.endsWith("-mainline") ? offer(".tflite", "For the board, through Mesa's Teflon delegate.") :
     offer(".rknn", state.has_toolkit ? "For the board. Rockchip's compiler makes it, which may take minutes."
       : "For the board. First run `knapper vendor install`.", null, !state.has_toolkit),
     offer(".knap", "For the simulator, from Python or C. Rockchip's runtime doesn't load it.", "model.knap"),

@@ -39,6 +39,7 @@ Object.assign(CHINESE, {
   "For the board. Rockchip's compiler makes it, which may take minutes.": "用于开发板，由 Rockchip 编译器生成，可能需要几分钟。",
   "For the board. First run `knapper vendor install`.": "用于开发板。请先运行 `knapper vendor install`。",
   "A standard quantized ONNX graph.": "标准的量化 ONNX 模型。", "This build's report, as one page.": "本次转换的单页报告。",
+  "For the board, through Mesa's Teflon delegate.": "用于开发板，通过 Mesa 的 Teflon 委托运行。",
   "Preparing…": "正在生成…", "The workbench doesn't answer. Is `knapper ui` still running?": "工作台没有响应。`knapper ui` 是否仍在运行？",
   "Reading": "读取", "Rewriting": "改写计算图", "Calibrating": "校准", "Planning": "规划内存",
   "Comparing with float": "与浮点模型对比", "Analyzing": "逐层分析", "Writing the report": "生成报告", "Trying": "尝试",
