@@ -13,7 +13,7 @@ from knapper.layers.movement import Convert
 from knapper.layers.reduction import Reduce, Softmax
 from knapper.options import LayerRule
 from knapper.quantize.schemes import SCHEMES, layer_types
-from knapper.targets import Target
+from knapper.targets import Target, find_target
 
 _Index = Mapping[str, Sequence[Layer]]
 
@@ -76,10 +76,11 @@ def chosen_types(program: Program, quantized_type: str) -> dict[Layer, str]:
             return "int8" if layer.has_weights and layer.inputs[1].is_quantized else layer.dtype
         return "int8" if layer.dtype == scheme.dtype else layer.dtype
 
+    has_float16 = find_target(program.target).has_float16.value  # if not, no rule can ask for it
     return {
         layer: type_of(layer)
         for layer in program.layers
-        if not isinstance(layer, HostLayer | Convert)
+        if not isinstance(layer, HostLayer | Convert) and (has_float16 or layer.dtype != "float16")
     }
 
 

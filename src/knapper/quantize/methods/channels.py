@@ -5,7 +5,7 @@ the next weights. A channel that meets anything else on the way is locked.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,8 +27,13 @@ class Channels:
     factors: np.ndarray  # for each index of the axis, the number of its factor
 
 
-def scalable_channels(program: Program, allowed: Sequence[Layer]) -> dict[Tensor, Channels]:
-    """Of the tensors that have an unlocked channel. Only the `allowed` layers may change."""
+def scalable_channels(
+    program: Program, allowed: Sequence[Layer], passable: Container[Layer] = ()
+) -> dict[Tensor, Channels]:
+    """Of the tensors that have an unlocked channel. Only the `allowed` layers may change.
+
+    The caller vouches that a factor gets past the activations of the `passable` layers.
+    """
     tracker, changeable = _Tracker(), set(allowed)
     for layer in program.layers:
         result, passed = None, list[Tensor]()
@@ -36,8 +41,9 @@ def scalable_channels(program: Program, allowed: Sequence[Layer]) -> dict[Tensor
             result, passed = tracker.through(layer)
         if result is not None:
             tracker.found[layer.output] = result
-            passed = passed if layer.has_weights or _commutes(layer) else []
-            if not _commutes(layer):
+            commutes = _commutes(layer) or layer in passable
+            passed = passed if layer.has_weights or commutes else []
+            if not commutes:
                 tracker.lock(layer.output)
         for tensor in layer.inputs:
             if tensor not in passed:

@@ -12,12 +12,14 @@ import numpy as np
 from knapper.layers import Layer, Program, Tensor
 from knapper.layers.reduction import Norm
 from knapper.quantize.methods.channels import LOCKED, Channels, weight_axis
+from knapper.quantize.methods.curves import is_curve
 from knapper.quantize.statistics import ChannelStatistics
 
 _MOST_GAIN = 64
 _STRENGTHS = (0.25, 0.5, 0.7, 0.85)  # never 1: new inputs go further than the samples
 # Rounding noise counts in squared widths. A clipped peak has neighbours, and models heed peaks.
 _CLIPPING_COST = 12 * 255**2 * 10
+_LEAST_GAIN_IN_FLOAT = 1.25  # a curve in float takes time, so it must cut the noise this much
 _WEIGHT_SHARE = 0.5  # of the weights' rounding noise, what the later methods leave
 
 Divisors = dict[str, np.ndarray]  # by tensor, shaped to broadcast against it
@@ -40,7 +42,10 @@ def choose_divisors(
             u for t in tensors for u in consumers[t] if isinstance(u, Layer) and u.has_weights
         ]
         writers = [producers[tensor] for tensor in tensors if producers[tensor].has_weights]
-        clusters.append(_Cluster(tensors, readers, writers, channels, statistics, per_channel))
+        makers = [producers[tensor] for tensor in tensors]
+        clusters.append(
+            _Cluster(tensors, readers, writers, makers, channels, statistics, per_channel)
+        )
     # With one scale per layer, a cluster's best choice depends on its neighbours'.
     for cluster in clusters * (1 if per_channel else 4):
         cluster.choose(current)
@@ -80,6 +85,10 @@ def equalize(program: Program, divisors: Divisors) -> None:
         weights.data = grouped.reshape(weights.shape)
 
 
+def has_relu6(layer: Layer) -> bool:
+    return layer.activation is not None and layer.activation.label == "relu6"
+
+
 def _grouped(layer: Layer, weights: np.ndarray) -> np.ndarray:
     """As [group, output, input, tap]."""
     groups = getattr(layer, "groups", 1)
@@ -111,6 +120,7 @@ class _Cluster:
     tensors: list[Tensor]
     readers: list[Layer]  # with weights, as are the writers
     writers: list[Layer]
+    makers: list[Layer]  # of each tensor
     channels: Mapping[Tensor, Channels]
     statistics: Mapping[str, ChannelStatistics]
     per_channel: bool
@@ -137,7 +147,11 @@ class _Cluster:
                 total += _WEIGHT_SHARE * size.noise(before, after, self.per_channel)
             return total
 
-        current[own] = min(self._candidates(current, own, sizes), key=noise)[0][own]
+        plain, *_ = candidates = self._candidates(current, own, sizes)
+        best = min(candidates, key=noise)
+        if any(map(is_curve, self.makers)) and noise(plain) < noise(best) * _LEAST_GAIN_IN_FLOAT:
+            best = plain
+        current[own] = best[0][own]
 
     def _of(self, tensor: Tensor, divisors: np.ndarray) -> np.ndarray | None:
         return divisors[self.channels[tensor].factors] if tensor in self.channels else None
@@ -186,7 +200,17 @@ class _Cluster:
                     (written**a / read**b, 0.25),
                     ((written * values) ** (a / 2) / read**b, 0.5),
                 ]
-        return [(np.maximum(d / d[own].max(), 1 / _MOST_GAIN), strength) for d, strength in found]
+        least = self._least_divisors(len(current))
+        return [(np.maximum(d / d[own].max(), least), strength) for d, strength in found]
+
+    def _least_divisors(self, count: int) -> np.ndarray:
+        """A channel under a ReLU6 may grow only while it stays well clear of the 6."""
+        least = np.full(count, 1 / _MOST_GAIN)
+        for tensor, maker in zip(self.tensors, self.makers, strict=True):
+            if has_relu6(maker):
+                share = np.minimum(self.statistics[tensor.name].peak / 6, 1)
+                np.maximum.at(least, self.channels[tensor].factors, share ** max(_STRENGTHS))
+        return least
 
 
 class _Sizes:

@@ -81,7 +81,7 @@ def quantize(
         calibration.graph,
         judge.layers,
         holdout,
-        options.per_channel,
+        options,
         effort.sequence,
         progress,
     )

@@ -12,6 +12,7 @@ from knapper.layers.reduction import Softmax
 from knapper.progress import Progress
 from knapper.quantize import Decisions, Given, store
 from knapper.quantize.logits import softmax_logits
+from knapper.quantize.methods.curves import scale_around_curves
 from knapper.quantize.methods.equalization import Divisors, equalize
 from knapper.quantize.methods.ranges import choose_range
 from knapper.quantize.methods.sequential import Exact, Refinement, refine
@@ -62,6 +63,7 @@ class Builder:
         program, decisions = self._draft(choices, self.ranges(choices, whole))
         divisors = self.divisors(choices)
         equalize(program, divisors)
+        decisions.precision.float16_layers |= scale_around_curves(program, divisors)
         refining = not choices.methods.isdisjoint(REFINEMENTS)
         exact = self._exact(program, divisors) if refining else {}
         notices = store(program, decisions, self.given, self.per_channel)

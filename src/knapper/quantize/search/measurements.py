@@ -13,14 +13,18 @@ from knapper.graph.reference import FloatSession
 from knapper.inputs import InputSpec
 from knapper.layers import Layer, Program, Tensor
 from knapper.layers.host import HostLayer
+from knapper.options import BuildOptions
 from knapper.progress import Progress
 from knapper.quantize.methods.bias import channel_means, is_matched_after_activation
 from knapper.quantize.methods.channels import scalable_channels, weight_axis
-from knapper.quantize.methods.equalization import Divisors, choose_divisors
+from knapper.quantize.methods.curves import floors, is_curve
+from knapper.quantize.methods.equalization import Divisors, choose_divisors, has_relu6
 from knapper.quantize.methods.patches import mean_patch, mean_sums
 from knapper.quantize.methods.ranges import Histogram
+from knapper.quantize.schemes import SCHEMES
 from knapper.quantize.search.holdout import Holdout, holds_pixels, spread
 from knapper.quantize.statistics import ChannelStatistics, Range
+from knapper.targets import find_target
 
 T = TypeVar("T")
 Histograms = dict[tuple[str, bool], Histogram]  # by tensor, and whether it is equalized
@@ -37,14 +41,19 @@ class Measurements:
         graph: ir.Model,
         front: Sequence[Layer],
         holdout: Holdout,
-        per_channel: bool,
+        options: BuildOptions,
         most_in_sequence: int,
         progress: Progress,
     ) -> None:
         self._program, self._graph, self._holdout = program, graph, holdout
-        self._per_channel, self._progress = per_channel, progress
+        scheme, self._progress = SCHEMES[options.quantized_type], progress
+        self._per_channel = options.per_channel and scheme.per_channel
         self.holds_out = holdout.unseen
-        self._channels = scalable_channels(program, front)
+        passable = set() if self._per_channel else set(filter(has_relu6, front))
+        if find_target(program.target).teflon:
+            passable.update(filter(is_curve, front))
+        self._channels = scalable_channels(program, front, passable)
+        self._floors = floors(program) if scheme.for_tflite else {}
         self._weighted = [
             each for each in front if each.has_weights and each.inputs[0].data is None
         ]
@@ -168,7 +177,8 @@ class Measurements:
 
         def show(index: int | None, sample: list[np.ndarray]) -> None:
             for name, values in session.watch(holdout.normalized(sample)):
-                see(index, name, values)
+                floor = self._floors.get(name)
+                see(index, name, values if floor is None else np.maximum(values, floor))
             self._progress.advance()
 
         for index in holdout.fitting:
