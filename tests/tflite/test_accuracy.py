@@ -1,5 +1,7 @@
 """With one scale per layer, uneven channels need equalization through any activation."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,11 @@ def test_uneven_channels_keep_their_accuracy_in_litert(activation, tmp_path):
     assert after < min(0.05, before / 4)
     assert File(best.data).check_rules().accepted_share() == 1
     assert ("DEQUANTIZE" in File(best.data).kinds()) == (activation in ("hard_swish", "silu"))
+
+
+def test_a_build_with_curves_in_float_has_an_estimate(cli, tmp_path):
+    converted(uneven_block("silu"), tmp_path, target="rk3588-mainline")().save(tmp_path / "m.knap")
+    assert json.loads(cli("profile", tmp_path / "m.knap", "--json").stdout)["latency_ms"] > 0
 
 
 def test_a_first_generation_file_has_no_float_detours(tmp_path):

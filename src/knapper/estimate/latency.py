@@ -63,7 +63,10 @@ def layer_works(program: Program, target: Target) -> dict[Layer, Work]:
     """An Add that is fused into a convolution has no entry."""
     on_host = layers_on_host(program, target)
     if not target.has_float16.value:
-        _refuse_float16([each for each in program.layers if not each.is_host_side], target)
+        exempt = on_host if target.teflon else ()  # LiteRT computes those in float
+        _refuse_float16(
+            [each for each in program.layers if not (each.is_host_side or each in exempt)], target
+        )
     works = {layer: describe(layer, layer in on_host) for layer in program.layers}
     works |= dict.fromkeys(entrances(program), Work("free"))
     for add, convolution in fused_adds(program, on_host).items():

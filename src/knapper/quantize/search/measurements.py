@@ -47,9 +47,9 @@ class Measurements:
     ) -> None:
         self._program, self._graph, self._holdout = program, graph, holdout
         scheme, self._progress = SCHEMES[options.quantized_type], progress
-        self._per_channel = options.per_channel and scheme.per_channel
+        self.per_channel = options.per_channel and scheme.per_channel
         self.holds_out = holdout.unseen
-        passable = set() if self._per_channel else set(filter(has_relu6, front))
+        passable = set() if self.per_channel else set(filter(has_relu6, front))
         if find_target(program.target).teflon:
             passable.update(filter(is_curve, front))
         self._channels = scalable_channels(program, front, passable)
@@ -110,7 +110,7 @@ class Measurements:
     @cached_property
     def divisors(self) -> dict[str, Divisors]:
         """By method."""
-        return choose_divisors(self._program, self._channels, self.statistics[0], self._per_channel)
+        return choose_divisors(self._program, self._channels, self.statistics[0], self.per_channel)
 
     @cached_property
     def histograms(self) -> tuple[Histograms, Histograms]:

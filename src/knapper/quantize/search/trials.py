@@ -8,7 +8,7 @@ from knapper.errors import OptionError
 from knapper.layers import Layer, Tensor
 from knapper.options import BuildOptions
 from knapper.quantize.outcome import Outcome, Trial
-from knapper.quantize.search.builder import REFINEMENTS, Build, Builder, Choices
+from knapper.quantize.search.builder import REFINEMENTS, SCALINGS, Build, Builder, Choices
 from knapper.quantize.search.judge import Score, decibels
 from knapper.quantize.search.mixing import Curve, Limits
 from knapper.quantize.search.sensitivity import Prober, named_tensors
@@ -109,6 +109,8 @@ class Search:
         before, trial = self._score, self._judged(choices)
         kept = trial[1].beats(before, clips=method not in REFINEMENTS)
         kept = kept or (presumed and min(trial[1].mean, before.mean) > _HOPELESS)
+        if method in SCALINGS and not self._builder.measurements.per_channel:
+            kept = kept or trial[1].mean < before.mean  # such weights nearly always need it
         self._record(method, before, trial[1], kept)
         if kept:
             self.choices, self._best = choices, trial
