@@ -14,8 +14,11 @@ constexpr int64_t kShortestVectorRow = 8;
 template <int Size>
 void copy_short_rows(Block to, Block from, int64_t bytes) {
   for (int64_t row = 0; row < to.rows; ++row, to.data += to.row_step, from.data += from.row_step) {
-    std::memcpy(to.data, from.data, Size);
-    std::memcpy(to.data + bytes - Size, from.data + bytes - Size, Size);
+    Byte head[Size], tail[Size];  // a damaged file can make the two sides overlap
+    std::memcpy(head, from.data, Size);
+    std::memcpy(tail, from.data + bytes - Size, Size);
+    std::memcpy(to.data, head, Size);
+    std::memcpy(to.data + bytes - Size, tail, Size);
   }
 }
 
@@ -23,7 +26,7 @@ template <int Size>
 void copy_strided(Block to, Block from) {
   for (int64_t row = 0; row < to.rows; ++row, to.data += to.row_step, from.data += from.row_step) {
     for (int64_t col = 0; col < to.cols; ++col) {
-      std::memcpy(to.data + col * to.col_step, from.data + col * from.col_step, Size);
+      std::memmove(to.data + col * to.col_step, from.data + col * from.col_step, Size);
     }
   }
 }

@@ -81,6 +81,12 @@ def _legacy_encodings(data: bytes) -> list[str]:
     return ["cp1252", "gb18030"] if western else ["gb18030", "cp1252"]
 
 
+def as_file_name(text: str) -> str:
+    """A name from a text file. File names are UTF-8 even in the C locale."""
+    is_ascii = sys.getfilesystemencoding() == "ascii"
+    return os.fsdecode(text.encode(errors="surrogateescape")) if is_ascii else text
+
+
 def model_name(source: Path) -> str:
     """A name for what is made from a source model. Paddle's files leave it to their folder."""
     source = source.resolve() if source.is_dir() else source

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,7 +12,7 @@ import numpy as np
 import yaml
 
 from knapper.errors import DataError, OptionError, suggestion
-from knapper.files import text_readings
+from knapper.files import as_file_name, text_readings
 from knapper.limits import YAML_VALUES
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -58,6 +59,14 @@ class Entry:
         if (word := self.text(remedy).lower()) not in choices:
             self.refuse(remedy)
         return word
+
+    def file(self, advice: str) -> Path:
+        """A relative path starts at this file's folder. It may have been written on Windows."""
+        name, folder = as_file_name(self.text(advice)), self.path.resolve().parent
+        with suppress(OSError, ValueError):
+            if (found := folder / name.replace("\\", "/")).exists():
+                return found
+        return folder / name
 
     def flag(self) -> bool:
         remedy = "Use true or false."

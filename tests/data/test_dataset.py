@@ -65,6 +65,23 @@ def test_a_list_is_read_in_the_c_locale(folder):
     assert output.split() == [b"1"]
 
 
+def test_settings_and_labels_name_files_in_the_c_locale(folder):
+    (folder / "s.yaml").write_text("dataset: .\\猫.jpg", encoding="utf-8")
+    (folder / "labels.csv").write_text("猫.jpg,3\ncafe\u0301.jpg,4", encoding="utf-8")
+    (folder / "caf\u00e9.jpg").touch()
+    code = """if True:
+        from pathlib import Path
+        from knapper.evaluation.class_labels import Decoding, read_class_labels
+        from knapper.yaml_text import read_yaml
+        labels = read_class_labels(Path("labels.csv"), list(Path().glob("*.jpg")), Decoding("x", "x"))
+        dataset = read_yaml(Path("s.yaml"), "").fields()["dataset"].file("")
+        print(dataset.is_file(), *labels.values())
+    """
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=folder, env=ascii_only)
+    assert output.split() == [b"True", b"3", b"4"]
+
+
 def test_a_folder_is_searched_without_its_clutter(folder):
     for name in ("._a.jpg", "Thumbs.db", "labels.txt", "B.JPEG"):
         (folder / name).touch()

@@ -174,8 +174,8 @@ int main(int argc, char** argv) {
         for (size_t count = 1 + damage.below(2) * damage.below(5); count; --count) damage.strike();
         damage.seal();
         alarm(1);  // a valid file may ask for endless work
-        tally->loaded +=
-            exercise(File(file), damage.below(4) ? nullptr : "scalar", damage.below(8) ? 1 : 2);
+        const char* const kernels[] = {nullptr, nullptr, "avx2", "scalar"};
+        tally->loaded += exercise(File(file), kernels[damage.below(4)], damage.below(8) ? 1 : 2);
       }
       _exit(0);
     }

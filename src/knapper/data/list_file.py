@@ -1,13 +1,11 @@
 """A dataset's list file: one sample per line, one path per input."""
 
-import os
 import re
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from knapper.errors import DataError
-from knapper.files import text_readings
+from knapper.files import as_file_name, text_readings
 
 _WORD = re.compile(r"""(?<![^\s,;])(?:"[^"]*"|'[^']*'|“[^”]*”)(?![^\s,;])|\S+""")
 _QUOTES = ('""', "''", "“”")
@@ -57,9 +55,7 @@ def _unquoted(word: str) -> str:
 
 
 def _find(word: str, folder: Path) -> Path | None:
-    name = _unquoted(word)
-    if sys.getfilesystemencoding() == "ascii":  # file names are UTF-8 even in the C locale
-        name = os.fsdecode(name.encode())
+    name = as_file_name(_unquoted(word))
     for spelling in (name, name.replace("\\ ", " "), name.replace("\\", "/")):
         try:
             candidate = folder / Path(spelling).expanduser()

@@ -1,11 +1,13 @@
 """Finds the picture that a file of labels means by a name."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from knapper.errors import DataError
+from knapper.files import as_file_name
 
 
 class PictureFinder:
@@ -16,15 +18,15 @@ class PictureFinder:
         self._by_name: defaultdict[str, list[Path]] = defaultdict(list)
         for file in files:
             for key in (file.name, file.stem):
-                self._by_name[key.casefold()].append(file)
+                self._by_name[_key(key)].append(file)
 
     def may_know(self, name: str) -> bool:
-        return _parts(name)[-1].casefold() in self._by_name
+        return _key(_parts(name)[-1]) in self._by_name
 
     def find(self, name: str) -> Path | None:
         """None if it is no picture of ours."""
         *folders, last = parts = _parts(name)
-        candidates = self._by_name.get(last.casefold(), [])
+        candidates = self._by_name.get(_key(last), [])
         with suppress(OSError, ValueError):
             if (
                 candidates
@@ -47,5 +49,11 @@ class PictureFinder:
         return candidates[0] if candidates else None
 
 
+def _key(name: str) -> str:
+    """macOS stores an accent as a character of its own."""
+    text = name.encode(errors="surrogateescape").decode(errors="replace")
+    return unicodedata.normalize("NFC", text).casefold()
+
+
 def _parts(name: str) -> list[str]:
-    return name.strip().replace("\\", "/").split("/")
+    return as_file_name(name).strip().replace("\\", "/").split("/")

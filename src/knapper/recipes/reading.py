@@ -70,7 +70,7 @@ def _resize(entry: Entry) -> str:
 
 def _classes(entry: Entry) -> tuple[str, ...]:
     if isinstance(entry.node.value, str):
-        return read_class_names(entry.path.parent / entry.text("List the names, or give a file."))
+        return read_class_names(entry.file("List the names, or give a file."))
     return listed_names(entry)
 
 

@@ -93,7 +93,7 @@ def _recipe(entry: Entry) -> str | Path:
 
 
 def _path(entry: Entry) -> Path:
-    return entry.path.resolve().parent / entry.text("Give a path.")
+    return entry.file("Give a path.")
 
 
 def _placements(entry: Entry) -> dict[str, str]:
