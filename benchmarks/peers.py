@@ -13,6 +13,7 @@ from onnxruntime import quantization
 from benchmarks.models import CACHE, Benchmark
 
 Runner = Callable[[], object]
+ort.set_default_logger_severity(3)
 
 
 def _quantized(model: Benchmark, form: quantization.QuantFormat) -> Path:
@@ -49,18 +50,23 @@ def _quantized(model: Benchmark, form: quantization.QuantFormat) -> Path:
     return path
 
 
-def onnxruntime_runners(model: Benchmark, threads: int) -> list[Runner]:
+def _session_runner(model: Benchmark, path: Path, threads: int) -> Runner:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
     feed = model.spec.normalize(model.pixels(model.calibration[0]))
-    sessions = [
-        ort.InferenceSession(_quantized(model, form), options) for form in quantization.QuantFormat
-    ]
-    return [
-        functools.partial(each.run, None, {each.get_inputs()[0].name: feed}) for each in sessions
-    ]
+    session = ort.InferenceSession(path, options)
+    return functools.partial(session.run, None, {session.get_inputs()[0].name: feed})
+
+
+def float_runner(model: Benchmark, threads: int) -> Runner:
+    return _session_runner(model, model.source, threads)
+
+
+def onnxruntime_runners(model: Benchmark, threads: int) -> list[Runner]:
+    forms = quantization.QuantFormat
+    return [_session_runner(model, _quantized(model, form), threads) for form in forms]
 
 
 def openvino_runners(model: Benchmark, threads: int) -> list[Runner]:

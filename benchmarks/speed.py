@@ -1,4 +1,4 @@
-"""The int8 simulator beside ONNX Runtime and OpenVINO: python -m benchmarks.speed [MODEL...]
+"""The simulator beside ONNX Runtime and OpenVINO: python -m benchmarks.speed [MODEL...]
 
 Every engine gets the same picture as a float32 NCHW array and returns float32 arrays. The engines
 take turns in short bursts, so that noise falls on all alike, and a time is the median of all runs.
@@ -9,11 +9,13 @@ import logging
 import statistics
 import time
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 
 from benchmarks.models import MODELS, Benchmark, machine
-from benchmarks.peers import Runner, onnxruntime_runners, openvino_runners
+from benchmarks.peak import peak_macs_per_second
+from benchmarks.peers import Runner, float_runner, onnxruntime_runners, openvino_runners
 from knapper.modelfile import decode
 from knapper.runtime.engine import Engine
 
@@ -32,46 +34,74 @@ def median_milliseconds(runners: list[Runner]) -> list[float]:
     return [statistics.median(times) for times in samples]
 
 
-def compare(model: Benchmark, threads: int, layers: bool) -> None:
-    data = model.convert(effort="fast")._data
-    engine = Engine(data, model.name, threads)
-    feed = [np.ascontiguousarray(model.pixels(model.calibration[0]), np.float32)]
-    peers = [onnxruntime_runners(model, threads), openvino_runners(model, threads)]
-    ours, *times = median_milliseconds([lambda: engine.run(feed), *peers[0], *peers[1]])
-    ort, openvino = min(times[: len(peers[0])]), min(times[len(peers[0]) :])
+def feed_of(model: Benchmark) -> list[np.ndarray]:
+    return [np.ascontiguousarray(model.pixels(model.calibration[0]), np.float32)]
+
+
+def compare_int8(model: Benchmark, threads: int) -> None:
+    data, feed = model.convert(effort="fast")._data, feed_of(model)
+    engines = [Engine(data, model.name, count) for count in (threads, 2 * threads)]
+    runners = [partial(engine.run, feed) for engine in engines]
+    ort, openvino = onnxruntime_runners(model, threads), openvino_runners(model, threads)
+    ours, doubled, *times = median_milliseconds([*runners, *ort, *openvino])
+    peers = min(times[: len(ort)]), min(times[len(ort) :])
     print(
-        f"| {model.name} | {ours:.2f} | {ort:.2f} | {openvino:.2f} | "
-        f"{ours / min(ort, openvino):.2f} | {engine.isa} |"
+        f"| {model.name} | {ours:.2f} | {peers[0]:.2f} | {peers[1]:.2f} | {ours / min(peers):.2f} "
+        f"| {ours / doubled:.2f} | {engines[0].isa} |"
     )
-    if layers:
-        print_layer_kinds(engine, data)
 
 
-def print_layer_kinds(engine: Engine, data: bytes) -> None:
-    seconds = np.median([engine.time_layers() for _ in range(30)], axis=0)
+def compare_float16(model: Benchmark, threads: int) -> None:
+    engine = Engine(model.convert(dataset=None)._data, model.name, threads)
+    runners = [partial(engine.run, feed_of(model)), float_runner(model, threads)]
+    ours, theirs = median_milliseconds(runners)
+    print(f"| {model.name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |")
+
+
+def share_out(model: Benchmark, threads: int) -> None:
+    """The clock wanders, so each round has its own measure of the peak."""
+    data, feed = model.convert(effort="fast")._data, feed_of(model)
+    engine, layers = Engine(data, model.name, threads), decode(data).layers
+    rounds = []
+    for _ in range(4 * ROUNDS):
+        peak = peak_macs_per_second() * threads
+        engine.run(feed)
+        start = time.perf_counter()
+        engine.run(feed)
+        rounds.append(np.array([time.perf_counter() - start, *engine.time_layers()]) * peak)
+    whole, *spent = np.median(rounds, axis=0)  # in multiply-adds that the time would have allowed
     kinds = defaultdict(lambda: np.zeros(2))
-    for layer, spent in zip(decode(data).layers, seconds, strict=True):
+    for layer, room in zip(layers, spent, strict=True):
         kind = "depthwise" if getattr(layer, "is_depthwise", False) else layer.op
-        kinds[" ".join([kind, "x".join(map(str, getattr(layer, "kernel", ())))])] += (
-            spent,
-            layer.macs,
-        )
-    for kind, (spent, macs) in sorted(kinds.items(), key=lambda item: -item[1][0]):
-        print(f"    {kind:16} {spent * 1e3:7.3f} ms {macs / spent / 1e9:6.0f} G multiply-adds/s")
+        window = "x".join(map(str, getattr(layer, "kernel", ())))
+        kinds[f"{kind} {window}" if layer.macs else "the other layers"] += room, layer.macs
+    kinds["all, with input and output"] += whole, sum(layer.macs for layer in layers)
+    for kind, (room, macs) in sorted(kinds.items(), key=lambda item: -item[1][0]):
+        print(f"| {model.name} | {kind} | {room / whole:.0%} | {macs / room:.0%} |")
+
+
+TABLES = {
+    "int8": (
+        compare_int8,
+        "Knapper | ONNX Runtime | OpenVINO | Knapper / faster peer | Twice the threads | Kernels",
+    ),
+    "float16": (compare_float16, "Knapper | ONNX Runtime, float32 | Ratio"),
+    "peak": (share_out, "Layers | Share of the time | Share of the peak"),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS)[:4], metavar="MODEL")
+    parser.add_argument("models", nargs="*", default=list(MODELS), metavar="MODEL")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--layers", action="store_true", help="show our time per kind of layer")
+    parser.add_argument("--table", choices=TABLES, default="int8")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
+    print_rows, headings = TABLES[arguments.table]
     print(f"{machine()}; {arguments.threads} thread(s); milliseconds per picture\n")
-    print("| Model | Knapper | ONNX Runtime | OpenVINO | Knapper / faster peer | Kernels |")
-    print("|---|---|---|---|---|---|")
+    print(f"| Model | {headings} |\n{'|---' * (headings.count('|') + 2)}|")
     for name in arguments.models:
-        compare(MODELS[name], arguments.threads, arguments.layers)
+        print_rows(MODELS[name], arguments.threads)
 
 
 if __name__ == "__main__":

@@ -49,8 +49,9 @@ def read_preprocessing(folder: Path) -> Preprocessing:
         *(yaml.YAMLError, DataError, RecursionError, ArithmeticError),
         *(LookupError, TypeError, ValueError, AttributeError),
     ) as failure:
+        reason = " ".join(str(failure).split())[:300].rstrip(".")
         raise ModelError(
-            f"Can't read the preprocessing in {path}: {' '.join(str(failure).split())[:300]}. "
+            f"Can't read the preprocessing in {path}: {reason}. "
             "Repair it, or move it away and give --input, --mean and --std."
         ) from None
     return found
