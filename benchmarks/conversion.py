@@ -2,6 +2,7 @@
 
 KNAPPER_VENDOR_PYTHON names a Python that has rknn-toolkit2. Each figure is of a whole process, from
 start to written file. The same script then times each toolkit's simulator on all cores.
+With --simulators, only those are timed, on each toolkit's default build.
 With --mmse, Knapper's default stands beside the vendor's mmse, which takes minutes a model.
 """
 
@@ -67,15 +68,27 @@ def run_script(
     return seconds, usage.ru_maxrss * 1024 / 1e6, printed
 
 
+def simulator_time(python: str, module: str, model: Benchmark, algorithm: str | None) -> float:
+    printed = run_script(python, module, model, simulate=True, algorithm=algorithm)[2]
+    return float(printed.split("\nmilliseconds")[1].split()[0])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["resnet18", "yolox_nano"], metavar="MODEL")
     parser.add_argument("--mmse", action="store_true")
+    parser.add_argument("--simulators", action="store_true")
     options = parser.parse_args()
     models = [MODELS[name] for name in options.models]
     if not (vendor := os.environ.get("KNAPPER_VENDOR_PYTHON")):
         parser.error("set KNAPPER_VENDOR_PYTHON")
     toolkits = {"Knapper": (sys.executable, "knapper.compat"), "Vendor": (vendor, "rknn.api")}
+    if options.simulators:
+        print("| Model | Knapper, ms | Vendor, ms | Ratio |\n|---|---|---|---|")
+        for model in models:
+            ours, theirs = (simulator_time(*each, model, None) for each in toolkits.values())
+            print(f"| {model.name} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.1f} |", flush=True)
+        return
     if options.mmse:
         print("| Model | Toolkit | Seconds | Peak MB |\n|---|---|---|---|")
         for model in models:
@@ -95,8 +108,7 @@ def main() -> None:
         count = len(model.calibration)
         for index, (name, toolkit) in enumerate(toolkits.items()):
             seconds, peak = (statistics.median(run[index][i] for run in runs) for i in (0, 1))
-            printed = run_script(*toolkit, model, simulate=True)[2]
-            simulator = float(printed.split("\nmilliseconds")[1].split()[0])
+            simulator = simulator_time(*toolkit, model, "normal")
             print(
                 f"| {model.name} | {name} | {count} | {seconds:.1f} | {peak:.0f} | "
                 f"{simulator:.1f} |"

@@ -50,13 +50,17 @@ def _quantized(model: Benchmark, form: quantization.QuantFormat) -> Path:
     return path
 
 
-def _session_runner(model: Benchmark, path: Path, threads: int) -> Runner:
+def open_session(path: Path, threads: int) -> ort.InferenceSession:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    return ort.InferenceSession(path, options)
+
+
+def _session_runner(model: Benchmark, path: Path, threads: int) -> Runner:
     feed = model.spec.normalize(model.pixels(model.calibration[0]))
-    session = ort.InferenceSession(path, options)
+    session = open_session(path, threads)
     return functools.partial(session.run, None, {session.get_inputs()[0].name: feed})
 
 

@@ -22,9 +22,9 @@ from knapper.runtime.engine import Engine
 ROUNDS, BURST = 15, 8
 
 
-def median_milliseconds(runners: list[Runner]) -> list[float]:
+def median_milliseconds(runners: list[Runner], rounds: int = ROUNDS) -> list[float]:
     samples = [[] for _ in runners]
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for run, times in zip(runners, samples, strict=True):
             run()  # refills the caches
             for _ in range(BURST):

@@ -12,9 +12,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-import onnxruntime as ort
 
 from benchmarks.models import CACHE, SHARED
+from benchmarks.peers import open_session
+from benchmarks.speed import median_milliseconds
 from knapper import pipeline
 from knapper.options import BuildOptions, ImportOptions
 
@@ -73,13 +74,14 @@ def normalized(photo: Path, name: str) -> np.ndarray:
     return ((pixels - np.array(mean)) / std).transpose(2, 0, 1)[None].astype(np.float32)
 
 
-def measure(name: str, exporter: str, photos: list[Path]) -> str:
+def measure(name: str, exporter: str, photos: list[Path], threads: int) -> str:
+    os.environ["KNAPPER_THREADS"] = str(threads)
     path = exported(name, exporter)
     conversion = pipeline.convert(path, ImportOptions(), BuildOptions("rk3588"))
     layers = conversion.program.layers
     on_host = [layer for layer in layers if layer.device != "npu"]
     share = 1 - sum(layer.macs for layer in on_host) / sum(layer.macs for layer in layers)
-    session = ort.InferenceSession(path, providers=["CPUExecutionProvider"])
+    session = open_session(path, threads)
     errors = []
     for photo in photos:
         x = normalized(photo, name)
@@ -89,7 +91,12 @@ def measure(name: str, exporter: str, photos: list[Path]) -> str:
         f"{output.name} {error:.2%}"
         for output, error in zip(session.get_outputs(), np.max(errors, axis=0), strict=True)
     )
-    return f"| {name} | {exporter} | {worst} | {share:.1%} | {len(on_host)} of {len(layers)} |"
+    runners = [lambda: conversion.model.run(x), lambda: session.run(None, {"pixels": x})]
+    ours, theirs = median_milliseconds(runners, rounds=5)
+    return (
+        f"| {name} | {exporter} | {worst} | {share:.1%} | {len(on_host)} of {len(layers)} "
+        f"| {ours:.0f} | {theirs:.0f} |"
+    )
 
 
 def main() -> None:
@@ -98,15 +105,19 @@ def main() -> None:
     parser.add_argument("--exporter", choices=EXPORTERS, action="append")
     parser.add_argument("--photos", type=Path, default=SHARED / "images", help="a folder of JPEGs")
     parser.add_argument("--count", type=int, default=3, help="how many of them to use")
+    parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
     photos = sorted(options.photos.rglob("*.jpg"))[: options.count]
     if not photos:
         parser.error(f"{options.photos} has no .jpg files")
-    print("| Model | Exporter | Worst relative error | Multiply-adds on the NPU | Host layers |")
-    print("|---|---|---|---|---|")
+    print(
+        "| Model | Exporter | Worst relative error | Multiply-adds on the NPU | Host layers ",
+        end="",
+    )
+    print(f"| Knapper, ms | ONNX Runtime, ms |\n{'|---' * 7}|")
     for name in options.model or MODELS:
         for exporter in options.exporter or EXPORTERS:
-            print(measure(name, exporter, photos), flush=True)
+            print(measure(name, exporter, photos, options.threads), flush=True)
 
 
 if __name__ == "__main__":

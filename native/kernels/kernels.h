@@ -86,10 +86,11 @@ struct GemmTask {
   const Epilogue* epilogue;
 };
 
-// One panel's products for some Winograd tiles, as [tile][16 points][channel].
+// One panel's products for some Winograd tiles, as [point][tile][channel].
 struct WinogradSums {
-  const void* sums;
-  Byte* const* outputs;  // four pixels per tile
+  const Byte* sums;
+  int64_t point_pitch;
+  Byte* const* outputs;  // each tile's pixels
   int64_t tiles, channel;
   const void* bias;
   const Epilogue* epilogue;
@@ -97,8 +98,10 @@ struct WinogradSums {
 
 // Null where the direct way is faster.
 struct WinogradKernel {
-  // From 4x4 stored pixels to 16 rows of operands, `pitch` bytes apart and padded to 64 bytes.
+  int side;  // of a tile's outputs. It has (side + 2)^2 inputs, and as many points.
+  // From the stored pixels to a row of operands per point, `pitch` bytes apart and padded to 64.
   void (*spread)(const Byte* const* pixels, int64_t channels, Byte* to, int64_t pitch);
+  void (*multiply)(const GemmTask&);  // int16 or float, by one panel, into the first output
   void (*gather)(const WinogradSums&);
 };
 
@@ -109,7 +112,7 @@ struct GemmKernel {
   int operand_size;
   void (*stage)(const Block& source, Byte* dense);  // null: operands are read as stored
   void (*run)(const GemmTask&);
-  WinogradKernel winograd;
+  WinogradKernel small_winograd, large_winograd;
 };
 
 // One output row of a depthwise convolution.
@@ -146,9 +149,10 @@ struct Kernels {
   void (*depthwise_i8)(const DepthwiseTask&);
   void (*depthwise_f16)(const DepthwiseTask&);
   void (*depthwise_i16)(const DepthwiseTask&);
-  GemmKernel gemm_i8, gemm_f16;
-  GemmKernel gemm_f32;  // only for the products of gemm_f16's Winograd form
-  GemmKernel gemm_i16;
+  // Optional, for strides 1 and 2 without dilation. In place of taps its weights have three columns
+  // of w + 128, a byte per row, and then such a column of zero points.
+  void (*depthwise_3x3_i8)(const DepthwiseTask&);
+  GemmKernel gemm_i8, gemm_f16, gemm_i16;
 };
 
 float half_to_float(uint16_t bits);

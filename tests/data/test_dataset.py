@@ -73,7 +73,8 @@ def test_settings_and_labels_name_files_in_the_c_locale(folder):
         from pathlib import Path
         from knapper.evaluation.class_labels import Decoding, read_class_labels
         from knapper.yaml_text import read_yaml
-        labels = read_class_labels(Path("labels.csv"), list(Path().glob("*.jpg")), Decoding("x", "x"))
+        files = list(Path().glob("*.jpg"))
+        labels = read_class_labels(Path("labels.csv"), files, Decoding("x", "x"))
         dataset = read_yaml(Path("s.yaml"), "").fields()["dataset"].file("")
         print(dataset.is_file(), *labels.values())
     """

@@ -91,7 +91,8 @@ def convolve(x, w, strides, dilations, pads, groups):
     windows = np.lib.stride_tricks.sliding_window_view(x, span, (2, 3))
     windows = windows[:, :, :: strides[0], :: strides[1], :: dilations[0], :: dilations[1]]
     windows = windows.reshape(len(x), groups, -1, *windows.shape[2:])
-    sums = np.einsum("ngchwij,gocij->ngohw", windows, w.reshape(groups, -1, *w.shape[1:]))
+    w = w.reshape(groups, -1, *w.shape[1:]).astype(np.float64)  # exact, and far quicker
+    sums = np.einsum("ngchwij,gocij->ngohw", windows, w, optimize=True).astype(np.int64)
     return sums.reshape(len(x), -1, *sums.shape[3:])
 
 
@@ -123,6 +124,17 @@ def test_convolution_that_suits_winograd(draw):
     check_convolution(
         draw, 1, depth, draw.pick(16, 48) if depth < 99 else 16, (3, 3), size, **plain
     )
+
+
+def test_convolution_that_suits_large_winograd_tiles(draw):
+    """Beyond 114 channels it depends on the weights whether they can hold its sums."""
+    depth, plain = draw.pick(64, 67, 114, 115, 240), {"strides": (1, 1), "dilations": (1, 1)}
+    check_convolution(draw, 1, depth, 64, (3, 3), draw.pick((24, 26), (23, 29)), **plain)
+
+
+def test_depthwise_3x3_convolution(draw):
+    size, channels = draw.pick((3, 3), (5, 30), (4, 61)), draw.pick(3, 17, 48, 64, 131)
+    check_convolution(draw, channels, 1, 1, (3, 3), size, dilations=(1, 1))
 
 
 def test_depthwise_convolution(draw):

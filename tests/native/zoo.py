@@ -30,7 +30,10 @@ def networks():
     def built(dtype="int8", target="rk3588", **options):
         return network(Graph()).convert(dtype, target, **options).model._data
 
+    g = Graph()
+    g.returning(g.Conv(g.input(1, 64, 24, 23), g.random(64, 64, 3, 3), pads=[1] * 4))
     return {
+        "winograd": g.convert("int8").model._data,
         "int8": built(),
         "float16": built("float16"),
         "mixed": built(time_budget=30),

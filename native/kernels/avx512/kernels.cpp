@@ -1,16 +1,10 @@
 // VNNI multiplies unsigned by signed bytes. The weights take the unsigned side, so activations are
 // read as stored; each channel's zero point then comes off as zero point * sum of the row.
-#include "kernels/avx512/simd.h"
-// The portable kernels need the vocabulary above.
+#include "kernels/avx512/depthwise.h"
 #include "kernels/portable/table.h"
 
 namespace knapper::avx512 {
 namespace {
-
-KNAPPER_INLINE Ints dot_u8_i8(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
-  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
-  return sum;
-}
 
 // Lane i of the result is the total of vectors[i].
 KNAPPER_INLINE __m256i totals(const Ints (&vectors)[8]) {
@@ -36,10 +30,14 @@ class ByteMath {
   static constexpr int kDepth = 4, kWeightBytes = 64;
 
   ByteMath(const GemmTask& task) {
+    const Byte* last_rows[8];
     for (int row = 0; row < task.row_count; row += 8) {
-      const Byte* rows[8];
+      const Byte* const* rows = task.rows + row;
+      if (row + 8 > task.row_count) {
+        for (int r = 0; r < 8; ++r) last_rows[r] = rows[smaller(r, task.row_count - 1 - row)];
+        rows = last_rows;
+      }
       Ints sums[8] = {};
-      for (int r = 0; r < 8; ++r) rows[r] = task.rows[smaller(row + r, task.row_count - 1)];
       for (int64_t k = 0; k < task.length; k += 64) {
         const Ints ones = _mm512_maskz_set1_epi8(first(task.length - k), 1);
         for (int64_t segment = 0; segment < task.segments; ++segment) {
@@ -65,6 +63,20 @@ class ByteMath {
   int32_t row_sums_[kMaxGemmRows];
 };
 
+struct WordMath : WordSums {
+  using WordSums::WordSums;
+  static Ints weights(const Byte* p) { return _mm512_loadu_si512(p); }
+  static KNAPPER_INLINE Ints multiply_add(Ints sum, Ints w, Ints x) { return dot_i16(sum, w, x); }
+};
+
+struct BytePixels {
+  using Words = int16_t __attribute__((vector_size(64)));
+  static constexpr int kCount = 32;
+  static Words read(const Byte* p) {
+    return Words(_mm512_cvtepi8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(p))));
+  }
+};
+
 struct DepthwiseI8 {
   using Sum = int32_t;
   static constexpr int kSize = 1;
@@ -75,8 +87,17 @@ struct DepthwiseI8 {
   static KNAPPER_INLINE Ints multiply_add(Ints sum, Ints w, Ints x) { return dot_i16(sum, w, x); }
 };
 
-constexpr Kernels kKernels = tuned_kernels<DepthwiseI8>(
-    "avx512", {WeightFormat::offset_u8, kPanelWidth, kLanes, 4, 1, nullptr, gemm<ByteMath>, {}});
+constexpr Kernels kKernels = tuned_kernels<DepthwiseI8>("avx512",
+                                                        {WeightFormat::offset_u8,
+                                                         kPanelWidth,
+                                                         kLanes,
+                                                         4,
+                                                         1,
+                                                         nullptr,
+                                                         gemm<ByteMath>,
+                                                         {},
+                                                         large_winograd<WordMath, BytePixels>()},
+                                                        depthwise_3x3);
 
 }  // namespace
 }  // namespace knapper::avx512

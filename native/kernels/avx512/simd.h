@@ -67,6 +67,11 @@ KNAPPER_INLINE Ints dot_i16(Ints sum, Ints a, Ints b) {
   return sum;
 }
 
+KNAPPER_INLINE Ints dot_u8_i8(Ints sum, Ints unsigned_bytes, Ints signed_bytes) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
+  return sum;
+}
+
 inline Ints load_i8(const Byte* p) {
   return _mm512_cvtepi8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(p)));
 }

@@ -45,7 +45,7 @@ class ByteMath {
 };
 
 constexpr Kernels kKernels = tuned_kernels<DepthwiseI8>(
-    "dotprod", {WeightFormat::i8, kPanelWidth, kLanes, 4, 1, nullptr, gemm<ByteMath>, {}});
+    "dotprod", {WeightFormat::i8, kPanelWidth, kLanes, 4, 1, nullptr, gemm<ByteMath>, {}, {}});
 
 }  // namespace
 }  // namespace knapper::dotprod

@@ -14,7 +14,7 @@ struct Tile {
   int64_t channel, count;
 };
 
-constexpr int kMaxTileRows = 16;
+constexpr int kMaxTileVectors = 112;
 
 // Stores the tile's `value(index of a vector, its place in the row)`.
 template <int N, class Sum, class Value>
@@ -72,7 +72,7 @@ void finish_activated(const Tile<Sum>& given, const Epilogue& epilogue) {
       return clip(real(index, v), activation.alpha, activation.beta);
     });
   }
-  alignas(64) float values[kMaxTileRows * N * kLanes];
+  alignas(64) float values[kMaxTileVectors * kLanes];
   for (int row = 0; row < tile.rows; ++row) {
     for (int v = 0; v < N; ++v) store(values + (row * N + v) * kLanes, real(row * N + v, v));
   }

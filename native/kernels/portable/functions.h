@@ -16,19 +16,25 @@ KNAPPER_INLINE V clip(V x, float low, float high) {
   return min(splat(high), max(splat(low), x));  // in this order, NaN passes through
 }
 
-// e^x = 2^n * e^r with |r| <= ln(2) / 2. The series leaves a relative error under 4e-6.
+// e^(Sign x) = 2^n * e^r with |r| <= ln(2) / 2. The series leaves a relative error under 4e-6.
+// Gives join(e^r, 2^n).
+template <int Sign, class V, class Join>
+KNAPPER_INLINE V exp_in_parts(V x, Join join) {
+  x = Sign > 0 ? clip(x, -87.0f, 88.0f) : clip(x, -88.0f, 87.0f);
+  const V shift = splat(0x1.8p23f + 127);  // leaves n + 127 in the low bits of the sum
+  const V biased = fma(x, splat(Sign / kLn2), shift);
+  const V r = fma(biased - shift, splat(-Sign * kLn2), x);
+  V series = fma(splat(Sign / 120.0f), r, splat(1 / 24.0f));
+  series = fma(series, r, splat(Sign / 6.0f));
+  series = fma(series, r, splat(0.5f));
+  series = fma(series, r, splat(float(Sign)));
+  series = fma(series, r, splat(1.0f));
+  return join(series, each(biased, [](Floats n) { return from_bits(to_exponent(bits_of(n))); }));
+}
+
 template <class V>
 KNAPPER_INLINE V exp(V x) {
-  x = clip(x, -87.0f, 88.0f);
-  const V shift = splat(0x1.8p23f + 127);  // leaves n + 127 in the low bits of the sum
-  const V biased = fma(x, splat(1 / kLn2), shift);
-  const V r = fma(biased - shift, splat(-kLn2), x);
-  V series = fma(splat(1 / 120.0f), r, splat(1 / 24.0f));
-  series = fma(series, r, splat(1 / 6.0f));
-  series = fma(series, r, splat(0.5f));
-  series = fma(series, r, splat(1.0f));
-  series = fma(series, r, splat(1.0f));
-  return series * each(biased, [](Floats n) { return from_bits(to_exponent(bits_of(n))); });
+  return exp_in_parts<1>(x, [](V series, V power) { return series * power; });
 }
 
 // x = 2^n * m with m near 1, and ln(m) = 2 artanh((m - 1) / (m + 1)).
@@ -46,7 +52,8 @@ KNAPPER_INLINE Floats log(Floats x) {
 
 template <class V>
 KNAPPER_INLINE V times_sigmoid(V factor, V x) {
-  return factor / (splat(1.0f) + exp(-x));
+  return factor /
+         exp_in_parts<-1>(x, [](V series, V power) { return fma(series, power, splat(1.0f)); });
 }
 
 template <class V>

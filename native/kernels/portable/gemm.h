@@ -33,78 +33,117 @@ struct FloatMath : HalfMath {
   static Floats weights(const Byte* p) { return load(reinterpret_cast<const float*>(p)); }
 };
 
-template <class Math, int Rows, int N>
-void multiply_tile(const GemmTask& task, const Math& math, int first_row, int64_t channel,
-                   const Byte* weights, const Byte* ahead) {
+// One panel of weights, N vectors wide.
+template <class Math, int N>
+struct Panel {
   using Sum = typename Math::Sum;
-  using Vector = decltype(splat(Sum()));
-  Vector sums[Rows][N];
-#pragma GCC unroll 16
-  for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 4
-    for (int v = 0; v < N; ++v) sums[r][v] = math.start(task, first_row + r, channel + v * kLanes);
-  }
-  const Byte* rows[Rows];
-#pragma GCC unroll 16
-  for (int r = 0; r < Rows; ++r) rows[r] = task.rows[first_row + r];
+  static constexpr int kRows = N == kMaxVectors ? 6 : 8;  // what the registers hold
 
-  const int64_t bytes = (task.length + Math::kDepth - 1) / Math::kDepth * 4;
-  const int64_t* segment = task.segment_offsets;
-  const int64_t* const last = segment + task.segments;
-  do {
-    int64_t at = *segment;
-    const int64_t end = at + bytes;
-    do {
-      Vector w[N];
-#pragma GCC unroll 4
-      for (int v = 0; v < N; ++v) w[v] = Math::weights(weights + v * Math::kWeightBytes);
-      weights += N * Math::kWeightBytes;
-      __builtin_prefetch(ahead, 0, 2);
-      ahead += kCacheLine / 2;
+  const GemmTask& task;
+  const Math& math;
+  int64_t channel;
+  const Byte* data;
+  int64_t steps;  // of four bytes, in a row
+
+  int64_t size() const { return steps * N * Math::kWeightBytes; }
+
+  // Stores the sums of `count` tiles as [row][channel].
+  template <int Rows>
+  __attribute__((noinline)) void multiply_tiles(int tile, int count, int row, Sum* to) const {
+    using Vector = decltype(splat(Sum()));
+    const int64_t bytes = (task.length + Math::kDepth - 1) / Math::kDepth * 4;
+    const int64_t *const first = task.segment_offsets, *const last = first + task.segments;
+    for (const int end_tile = tile + count; tile < end_tile; ++tile, row += Rows) {
+      Vector sums[Rows][N];
+      const Byte* rows[Rows];
 #pragma GCC unroll 16
       for (int r = 0; r < Rows; ++r) {
-        const Vector x = splat_word<Sum>(rows[r] + at);
+        rows[r] = task.rows[row + r];
 #pragma GCC unroll 4
-        for (int v = 0; v < N; ++v) sums[r][v] = Math::multiply_add(sums[r][v], w[v], x);
+        for (int v = 0; v < N; ++v) sums[r][v] = math.start(task, row + r, channel + v * kLanes);
       }
-    } while ((at += 4) != end);
-  } while (++segment != last);
-
-  alignas(64) Sum spilled[Rows * N * kLanes];
-#pragma GCC unroll 16
-  for (int r = 0; r < Rows; ++r) {
+      // Each tile fetches a share of the next panel, which would otherwise wait on memory.
+      const int64_t share = tile * steps * (kCacheLine / 2);
+      const Byte *weights = data, *ahead = share < size() ? data + size() + share : data;
+      const int64_t* segment = first;
+      do {
+        int64_t at = *segment;
+        const int64_t end = at + bytes;
+        do {
+          Vector w[N];
 #pragma GCC unroll 4
-    for (int v = 0; v < N; ++v) store(spilled + (r * N + v) * kLanes, sums[r][v]);
+          for (int v = 0; v < N; ++v) w[v] = Math::weights(weights + v * Math::kWeightBytes);
+          weights += N * Math::kWeightBytes;
+          if constexpr (N == kMaxVectors) {  // a narrower panel is the last
+            __builtin_prefetch(ahead, 0, 2);
+            ahead += kCacheLine / 2;
+          }
+#pragma GCC unroll 16
+          for (int r = 0; r < Rows; ++r) {
+            const Vector x = splat_word<Sum>(rows[r] + at);
+#pragma GCC unroll 4
+            for (int v = 0; v < N; ++v) sums[r][v] = Math::multiply_add(sums[r][v], w[v], x);
+          }
+        } while ((at += 4) != end);
+      } while (++segment != last);
+#pragma GCC unroll 16
+      for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+        for (int v = 0; v < N; ++v, to += kLanes) store(to, sums[r][v]);
+      }
+    }
   }
-  const int64_t count = smaller(N * kLanes, task.end_channel - channel);
-  finish<N>(Tile<Sum>{spilled, task.outputs + first_row, Rows, channel, count}, *task.epilogue);
+
+  // After at most `batch` tiles it calls done(first row, rows), which says where the next sums go.
+  template <class Done>
+  KNAPPER_INLINE void multiply(Sum* sums, int batch, Done done) const {
+    // Tiles of even height, since a last one of a row or two would be bound by its loads.
+    const int tiles = (task.row_count + kRows - 1) / kRows;
+    const int height = task.row_count / tiles, taller = task.row_count % tiles;
+    for (int tile = 0, row = 0; tile < tiles;) {
+      const int rows = height + (tile < taller);
+      const int count = int(smaller(batch, (tile < taller ? taller : tiles) - tile));
+      with_count<kRows>(rows, [&](auto n) { multiply_tiles<n.value>(tile, count, row, sums); });
+      sums = done(row, rows * count);
+      tile += count;
+      row += rows * count;
+    }
+  }
+};
+
+template <class Math>
+int64_t steps_of(const GemmTask& task) {
+  return task.segments * ((task.length + Math::kDepth - 1) / Math::kDepth);
 }
 
 template <class Math>
 void gemm(const GemmTask& task) {
+  using Sum = typename Math::Sum;
   const Math math(task);
-  const int64_t steps = task.segments * ((task.length + Math::kDepth - 1) / Math::kDepth);
-  const Byte* panel = task.panels;
+  const Byte* data = task.panels;
+  alignas(64) Sum sums[kMaxTileVectors * kLanes];
   for (int64_t channel = task.first_channel; channel < task.end_channel; channel += kPanelWidth) {
-    with_count<kMaxVectors>((task.end_channel - channel + kLanes - 1) / kLanes, [&](auto vectors) {
+    const int64_t count = smaller(kPanelWidth, task.end_channel - channel);
+    with_count<kMaxVectors>((count + kLanes - 1) / kLanes, [&](auto vectors) {
       constexpr int N = vectors.value;
-      constexpr int kRows = N == kMaxVectors ? 6 : 8;  // what the registers hold
-      const int64_t panel_size = steps * N * Math::kWeightBytes;
-      // Tiles of even height, since a last one of a row or two would be bound by its loads.
-      const int tiles = (task.row_count + kRows - 1) / kRows;
-      const int height = task.row_count / tiles, taller = task.row_count % tiles;
-      for (int tile = 0, row = 0; tile < tiles; ++tile) {
-        // Each tile fetches a share of the next panel, which would otherwise wait on memory.
-        const int64_t share = tile * steps * (kCacheLine / 2);
-        const Byte* ahead = share < panel_size ? panel + panel_size + share : panel;
-        with_count<kRows>(height + (tile < taller), [&](auto rows) {
-          multiply_tile<Math, rows.value, N>(task, math, row, channel, panel, ahead);
-          row += rows.value;
-        });
-      }
-      panel += panel_size;
+      const Panel<Math, N> panel = {task, math, channel, data, steps_of<Math>(task)};
+      panel.multiply(sums, kMaxTileVectors / (N * panel.kRows), [&](int row, int rows) {
+        finish<N>(Tile<Sum>{sums, task.outputs + row, rows, channel, count}, *task.epilogue);
+        return sums;
+      });
+      data += panel.size();
     });
   }
+}
+
+// One whole panel's sums as they are, in a row from the first output on.
+template <class Math>
+void bare_gemm(const GemmTask& task) {
+  auto* sums = reinterpret_cast<typename Math::Sum*>(task.outputs[0]);
+  const Math math(task);
+  const Panel<Math, kMaxVectors> panel = {task, math, 0, task.panels, steps_of<Math>(task)};
+  panel.multiply(sums, kMaxGemmRows,
+                 [&](int row, int rows) { return sums + (row + rows) * kPanelWidth; });
 }
 
 }  // namespace knapper::KNAPPER_ISA

@@ -143,13 +143,13 @@ inline void narrow(const float* values, const Coding& coding, const Block& desti
 inline void activate(const Activation& activation, float* values, int64_t count) {
   with_activation(activation, [=](auto function) {
     float* p = values;
-    for (; kLanes > 1 && values + count - p >= Group::kSize * kLanes; p += Group::kSize * kLanes) {
-      const Group y =
-          function(Group(load(p), load(p + kLanes), load(p + 2 * kLanes), load(p + 3 * kLanes)));
-      store(p, y.a);
-      store(p + kLanes, y.b);
-      store(p + 2 * kLanes, y.c);
-      store(p + 3 * kLanes, y.d);
+    // As many as the registers hold.
+    constexpr int kSize = kMaxVectors == 4 ? 8 : 4;
+    for (; kLanes > 1 && values + count - p >= kSize * kLanes; p += kSize * kLanes) {
+      store(p, function(Group<kSize>::from(p)));
+    }
+    for (; kLanes > 1 && values + count - p >= 2 * kLanes; p += 2 * kLanes) {
+      store(p, function(Group<2>::from(p)));
     }
     for (; p < values + count; p += kLanes) store(p, function(load(p)));
   });

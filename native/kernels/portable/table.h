@@ -5,12 +5,14 @@
 #include "kernels/portable/depthwise.h"
 #include "kernels/portable/gemm.h"
 #include "kernels/portable/wide.h"
-#include "kernels/portable/winograd.h"
+#include "kernels/portable/winograd_large.h"
+#include "kernels/portable/winograd_small.h"
 
 namespace knapper::KNAPPER_ISA {
 
 template <class DepthwiseMath>
-constexpr Kernels tuned_kernels(const char* name, GemmKernel gemm_i8) {
+constexpr Kernels tuned_kernels(const char* name, GemmKernel gemm_i8,
+                                void (*depthwise_3x3_i8)(const DepthwiseTask&) = nullptr) {
   return {name,
           widen,
           narrow,
@@ -22,9 +24,17 @@ constexpr Kernels tuned_kernels(const char* name, GemmKernel gemm_i8) {
           depthwise<DepthwiseMath>,
           depthwise<DepthwiseF16>,
           depthwise_i16,
+          depthwise_3x3_i8,
           gemm_i8,
-          {WeightFormat::f16, kPanelWidth, kLanes, 1, 4, stage_f16, gemm<HalfMath>, kWinogradF16},
-          {WeightFormat::f32, kPanelWidth, kLanes, 1, 4, nullptr, gemm<FloatMath>, {}},
+          {WeightFormat::f16,
+           kPanelWidth,
+           kLanes,
+           1,
+           4,
+           stage_f16,
+           gemm<HalfMath>,
+           small_winograd<FloatMath, HalfPixels>(),
+           {}},
           kGemmI16};
 }
 
@@ -59,7 +69,8 @@ constexpr GemmKernel word_gemm() {
           2,
           stage_i8<Pixels>,
           gemm<Math>,
-          {spread_tile<Pixels>, gather_tiles<int32_t>}};
+          small_winograd<Math, Pixels>(),
+          large_winograd<Math, Pixels>()};
 }
 
 }  // namespace knapper::KNAPPER_ISA

@@ -83,7 +83,7 @@ inline void gemm_wide(const GemmTask& task) {
 }
 
 constexpr GemmKernel kGemmI16 = {
-    WeightFormat::centred_f32, kWideWidth, kWideWidth, 1, 8, stage_i16, gemm_wide, {}};
+    WeightFormat::centred_f32, kWideWidth, kWideWidth, 1, 8, stage_i16, gemm_wide, {}, {}};
 
 inline void depthwise_i16(const DepthwiseTask& task) {
   for (int64_t x = 0; x < task.output_width; ++x) {

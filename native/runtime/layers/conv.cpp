@@ -28,8 +28,8 @@ void add_convolution(LayerBuilder& layer, const Convolution& conv) {
       "its weights don't fit its tensors");
   if (conv.groups > 1 && conv.groups == in[1] && in[1] == out[1] && w[2] <= kMaxDepthwiseHeight) {
     add_depthwise_convolution(layer, conv);
-  } else if (suits_winograd(conv, layer.kernels)) {
-    add_winograd_convolution(layer, conv);
+  } else if (const WinogradKernel* winograd = winograd_for(layer, conv)) {
+    add_winograd_convolution(layer, conv, *winograd);
   } else {
     add_dense_convolution(layer, conv);
   }

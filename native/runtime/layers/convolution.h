@@ -21,8 +21,10 @@ struct Convolution {
 
 void add_dense_convolution(LayerBuilder& layer, const Convolution& conv);
 void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv);
-bool suits_winograd(const Convolution& conv, const Kernels& kernels);
-void add_winograd_convolution(LayerBuilder& layer, const Convolution& conv);
+// Null where the direct way is faster.
+const WinogradKernel* winograd_for(LayerBuilder& layer, const Convolution& conv);
+void add_winograd_convolution(LayerBuilder& layer, const Convolution& conv,
+                              const WinogradKernel& kernel);
 constexpr int64_t kMaxDepthwiseHeight = 64;
 
 }  // namespace knapper

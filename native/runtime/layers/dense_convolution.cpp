@@ -105,17 +105,33 @@ Group pack_group(LayerBuilder& layer, const Filter& filter, const PanelLayout& l
   return {panels, bias, zero_points, filter.epilogue_from(first)};
 }
 
-// The addresses of `count` pixels from `first` on, counting through `shape`'s batch, rows, columns.
-void point_at_pixels(Byte** pointers, Byte* base, const Dims& shape, int64_t batch_step,
-                     int64_t row_step, int64_t col_step, int64_t first, int64_t count) {
-  const int64_t height = shape[2], width = shape[3];
-  for (int64_t row = first / width, x = first % width; count > 0; ++row, x = 0) {
-    Byte* pixel = base + row / height * batch_step + row % height * row_step + x * col_step;
-    const int64_t run = std::min(count, width - x);
-    for (int64_t i = 0; i < run; ++i, pixel += col_step) *pointers++ = pixel;
-    count -= run;
+// Where each pixel of the output is read or written, counting through batch, rows and columns.
+class PixelOrder {
+ public:
+  PixelOrder(const Dims& shape, int64_t batch_step, int64_t row_step, int64_t col_step)
+      : height_(shape[2]),
+        width_(shape[3]),
+        batch_step_(batch_step),
+        row_step_(row_step),
+        col_step_(col_step) {
+    if (row_step == width_ * col_step) width_ *= std::exchange(height_, 1);
   }
-}
+
+  void point(Byte** pointers, Byte* base, int64_t first, int64_t count) const {
+    const int64_t step = col_step_;
+    for (int64_t row = first / width_, x = first % width_; count > 0; ++row, x = 0) {
+      Byte* pixel = base + row / height_ * batch_step_ + row % height_ * row_step_ + x * step;
+      const int64_t run = std::min(count, width_ - x);
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < run; ++i) pointers[i] = pixel + i * step;
+      pointers += run;
+      count -= run;
+    }
+  }
+
+ private:
+  int64_t height_, width_, batch_step_, row_step_, col_step_;
+};
 
 // Widens the pixels into `dense`, and points at them there.
 void stage_rows(Byte** rows, int count, int64_t depth, int64_t size, const GemmKernel& kernel,
@@ -156,8 +172,9 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
   }
 
   const int64_t pixels = output.count() / output.shape[1];
-  const int64_t row_step = input.steps[2] * conv.stride[0],
-                col_step = input.steps[3] * conv.stride[1];
+  const PixelOrder sources(output.shape, input.steps[0], input.steps[2] * conv.stride[0],
+                           input.steps[3] * conv.stride[1]);
+  const PixelOrder results(output.shape, output.steps[0], output.steps[2], output.steps[3]);
   const int64_t group_step = depth * (stages_blocks ? input.item_size() : kernel.operand_size);
   if (stages_blocks)
     layer.reserve_local(std::min<int64_t>(pixels, kMaxGemmRows) * depth * kernel.operand_size);
@@ -172,13 +189,11 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             const int64_t g = index % per_block / tiling.channel_blocks;
             const int64_t channel = index % tiling.channel_blocks * tiling.block_channels;
             const int count = int(std::min(tiling.block_rows, pixels - first));
-            point_at_pixels(rows, workspace.address(input) + g * group_step, output.shape,
-                            input.steps[0], row_step, col_step, first, count);
+            sources.point(rows, workspace.address(input) + g * group_step, first, count);
             if (stages_blocks)
               stage_rows(rows, count, depth, input.item_size(), kernel, workspace.local());
-            point_at_pixels(outputs, workspace.address(output) + g * channels * output.item_size(),
-                            output.shape, output.steps[0], output.steps[2], output.steps[3], first,
-                            count);
+            results.point(outputs, workspace.address(output) + g * channels * output.item_size(),
+                          first, count);
             const Group& group = groups[g];
             kernel.run({rows, outputs, count, offsets.data(), segments, length,
                         group.panels + layout.offset_of(channel), channel,

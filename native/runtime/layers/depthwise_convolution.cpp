@@ -25,6 +25,16 @@ void pack_weights(uint32_t* packed, const Filter& filter) {
   }
 }
 
+void pack_columns(Byte* packed, const Filter& filter) {
+  for (int64_t c = 0; c < filter.weights.shape[0]; ++c) {
+    Byte* to = packed + (c / kDepthwiseGroup * kDepthwiseGroup * 4 + c % kDepthwiseGroup) * 4;
+    for (int x = 0; x < 4; ++x, to += kDepthwiseGroup * 4) {
+      for (int y = 0; y < 3; ++y)
+        to[y] = (x < 3 ? *filter.tap(c, y, x) : filter.zero_points[c]) ^ 0x80;
+    }
+  }
+}
+
 }  // namespace
 
 void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
@@ -38,11 +48,15 @@ void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
   } else {
     std::memset(padding, input.coding.zero_point, 2 * channels + kOverRead);
   }
-  const int64_t weight_count =
-      round_up(channels, kDepthwiseGroup) * conv.kernel(0) * conv.kernel(1);
-  const Byte* weights = layer.packed(weight_count * 4, [&](Byte* to) {
-    pack_weights(reinterpret_cast<uint32_t*>(to), conv.filter);
-  });
+  const bool by_columns = layer.kernels.depthwise_3x3_i8 && type == Type::i8 &&
+                          conv.kernel(0) == 3 && conv.kernel(1) == 3 && conv.stride[1] <= 2 &&
+                          conv.dilation[1] == 1;
+  const int64_t words = by_columns ? 4 : conv.kernel(0) * conv.kernel(1);
+  const Byte* weights =
+      layer.packed(round_up(channels, kDepthwiseGroup) * words * 4, [&](Byte* to) {
+        by_columns ? pack_columns(to, conv.filter)
+                   : pack_weights(reinterpret_cast<uint32_t*>(to), conv.filter);
+      });
   const DepthwiseTask shared = {nullptr,          conv.kernel(0),
                                 conv.kernel(1),   conv.stride[1],
                                 conv.dilation[1], conv.pad[1],
@@ -51,7 +65,8 @@ void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
                                 channels,         padding,
                                 weights,          conv.filter.folded_bias(layer, 0, channels),
                                 nullptr,          nullptr};
-  const auto kernel = type == Type::i8    ? layer.kernels.depthwise_i8
+  const auto kernel = by_columns          ? layer.kernels.depthwise_3x3_i8
+                      : type == Type::i8  ? layer.kernels.depthwise_i8
                       : type == Type::i16 ? layer.kernels.depthwise_i16
                                           : layer.kernels.depthwise_f16;
   const Epilogue epilogue = conv.filter.epilogue;

@@ -1,162 +1,140 @@
-// A 3x3 convolution as 16 matrix products over tiles of 2x2 outputs. See portable/winograd.h.
+// A 3x3 convolution as a matrix product for each point of a tile. See portable/winograd_*.h.
 #include <algorithm>
+#include <cstring>
 
 #include "runtime/layers/convolution.h"
-#include "runtime/layers/packing.h"
+#include "runtime/layers/winograd_weights.h"
 
 namespace knapper {
 namespace {
 
-constexpr int kPoints = 16;
+constexpr int kMostPoints = 36, kMostOutputs = 16;
 constexpr int64_t kLeastDepth = 16;
-// Four times the greatest sum, 9 * 128 * 255 per channel, must fit an int32.
+// With small tiles four times the greatest sum, 9 * 128 * 255 per channel, must fit an int32.
 constexpr int64_t kMostInt8Depth = 1827;
-constexpr int64_t kMostTiles = 96, kTileUnit = 6, kOperandBytesInCache = 400 << 10;
+constexpr int64_t kFewestTiles = 54, kMostTiles = 96, kTileUnit = 6;  // of a block
+constexpr int64_t kOperandBytesInCache = 400 << 10;
 
-int64_t tiles_along(const Convolution& conv, int axis) {
-  return divide_up(conv.output.shape[2 + axis], 2);
+int64_t tiles_along(const Convolution& conv, int axis, int side) {
+  return divide_up(conv.output.shape[2 + axis], side);
 }
 
-int64_t tile_count(const Convolution& conv) {
-  return conv.output.shape[0] * tiles_along(conv, 0) * tiles_along(conv, 1);
-}
-
-// Twice the usual transform of a kernel's row or column. Each is a run of `depth` values.
-template <class Value>
-void transform(const Value* taps, int64_t step, Value* to, int64_t pitch, int64_t depth) {
-  for (int64_t k = 0; k < depth; ++k) {
-    const Value a = taps[k], b = taps[step + k], c = taps[2 * step + k];
-    to[k] = a + a;
-    to[pitch + k] = a + b + c;
-    to[2 * pitch + k] = a - b + c;
-    to[3 * pitch + k] = c + c;
-  }
-}
-
-// Each panel of channels has its 16 points' weights in a row, since they are used in that order.
-template <class Value>
-void pack_points(Byte* panels, const Filter& filter, const GemmKernel& kernel) {
-  const int64_t depth = filter.weights.shape[1], step = filter.weights.steps[1];
-  const int64_t padded = round_up(depth, kernel.depth), width = kernel.panel_width;
-  constexpr int kGroup = 4 / sizeof(Value);  // which is the kernel's depth
-  std::vector<Value> taps(9 * padded), rows(12 * padded), points(kPoints * padded);
-  for (int64_t c = 0; c < filter.weights.shape[0]; ++c) {
-    for (int tap = 0; tap < 9; ++tap) {
-      const Byte* w = filter.tap(c, tap / 3, tap % 3);
-      const int32_t zero_point = filter.zero_points[c];
-      for (int64_t k = 0; k < depth; ++k) {
-        taps[tap * padded + k] = kGroup == 2
-                                     ? Value(int8_t(w[k * step]) - zero_point)
-                                     : Value(half_to_float(unaligned<uint16_t>(w + k * step)));
-      }
-    }
-    for (int y = 0; y < 3; ++y)
-      transform(&taps[3 * y * padded], padded, &rows[4 * y * padded], padded, padded);
-    transform(rows.data(), 4 * padded, points.data(), 4 * padded, 4 * padded);
-    Value* to = reinterpret_cast<Value*>(panels) + c / width * width * kPoints * padded +
-                c % width * kGroup;
-    for (int64_t i = 0; i < kPoints * padded; i += kGroup)
-      std::memcpy(to + i * width, &points[i], 4);
-  }
+int64_t tile_count(const Convolution& conv, int side) {
+  return conv.output.shape[0] * tiles_along(conv, 0, side) * tiles_along(conv, 1, side);
 }
 
 struct Plan {
   View input, output;
   int64_t top, left, tiles_down, tiles_across;
-  const GemmKernel *stored, *product;
+  WinogradKernel kernel;
+  int64_t width;  // of a panel
   const Byte *panels, *padding;
   const void *bias, *zeros;
   Epilogue epilogue;
-  int64_t row_size, point_pitch;      // of the transformed inputs, in bytes
-  int64_t sums_offset, spare_offset;  // in a thread's memory
+  int64_t row_size, point_pitch;                  // of the transformed inputs, in bytes
+  int64_t sums_offset, sums_pitch, spare_offset;  // in a thread's memory
 
-  // Transforms the tile's 4x4 inputs, and says where its 2x2 outputs go.
-  void spread(const Workspace& workspace, int64_t tile, Byte* to, Byte** outputs) const {
-    const int64_t batch = tile / tiles_across / tiles_down;
-    const int64_t y = tile / tiles_across % tiles_down * 2, x = tile % tiles_across * 2;
-    const auto pixel = [&](const View& view, int64_t row, int64_t col, const Byte* outside) {
-      if (uint64_t(row) >= uint64_t(view.shape[2]) || uint64_t(col) >= uint64_t(view.shape[3])) {
-        return const_cast<Byte*>(outside);
+  // The addresses of a square of pixels, and `outside` for those beyond the edges.
+  static void point_at(Byte** to, const Workspace& workspace, const View& view, int64_t batch,
+                       int64_t y, int64_t x, int side, const Byte* outside) {
+    Byte* const picture = workspace.address(view) + batch * view.steps[0];
+    const uint64_t height = view.shape[2], width = view.shape[3];
+    const int64_t row_step = view.steps[2], col_step = view.steps[3];
+    for (int64_t row = y; row < y + side; ++row) {
+      for (int64_t col = x; col < x + side; ++col) {
+        const bool inside = uint64_t(row) < height && uint64_t(col) < width;
+        *to++ = inside ? picture + row * row_step + col * col_step : const_cast<Byte*>(outside);
       }
-      return workspace.address(view) + batch * view.steps[0] + row * view.steps[2] +
-             col * view.steps[3];
-    };
-    const Byte* pixels[kPoints];
-    for (int i = 0; i < kPoints; ++i)
-      pixels[i] = pixel(input, y + i / 4 - top, x + i % 4 - left, padding);
-    stored->winograd.spread(pixels, input.shape[1], to, point_pitch);
-    const Byte* spare = workspace.local() + spare_offset;
-    for (int i = 0; i < 4; ++i) outputs[i] = pixel(output, y + i / 2, x + i % 2, spare);
+    }
+  }
+
+  // Transforms the tile's inputs, and says where its outputs go.
+  void spread(const Workspace& workspace, int64_t tile, Byte* to, Byte** outputs) const {
+    const int side = kernel.side;
+    const int64_t batch = tile / tiles_across / tiles_down;
+    const int64_t y = tile / tiles_across % tiles_down * side, x = tile % tiles_across * side;
+    Byte* pixels[kMostPoints];
+    point_at(pixels, workspace, input, batch, y - top, x - left, side + 2, padding);
+    kernel.spread(pixels, input.shape[1], to, point_pitch);
+    point_at(outputs, workspace, output, batch, y, x, side, workspace.local() + spare_offset);
   }
 
   void run(const Workspace& workspace, int64_t first_tile, int count, int64_t channel,
            int64_t end) const {
     Byte *const operands = workspace.local(), *const sums = operands + sums_offset;
-    const int64_t width = product->panel_width, depth = input.shape[1], sum_size = 4 * width;
-    const int64_t panel_size = round_up(depth, product->depth) * width * product->operand_size;
-    Byte *outputs[4 * kMostTiles], *rows[kMostTiles], *results[kMostTiles];
+    const int64_t depth = input.shape[1], points = (kernel.side + 2) * (kernel.side + 2);
+    const int64_t panel_size =
+        round_up(depth * winograd_operand_size(input.coding.type), 4) * width;
+    Byte *outputs[kMostOutputs * kMostTiles], *rows[kMostTiles];
     for (int i = 0; i < count; ++i) {
       rows[i] = operands + i * row_size;
-      spread(workspace, first_tile + i, rows[i], outputs + 4 * i);
+      spread(workspace, first_tile + i, rows[i], outputs + kernel.side * kernel.side * i);
     }
-    const Epilogue as_they_are = {nullptr, kNoActivation, plain(Type::f32), false, 0, 0};
     for (; channel < end; channel += width) {
-      for (int64_t point = 0; point < kPoints; ++point) {
-        for (int i = 0; i < count; ++i) results[i] = sums + (i * kPoints + point) * sum_size;
+      for (int64_t point = 0; point < points; ++point) {
+        Byte* const results = sums + point * sums_pitch;
         const int64_t offset = point * point_pitch;
-        product->run({rows, results, count, &offset, 1, depth,
-                      panels + (channel / width * kPoints + point) * panel_size, 0, width, zeros,
-                      nullptr, &as_they_are});
+        kernel.multiply({rows, &results, count, &offset, 1, depth,
+                         panels + (channel / width * points + point) * panel_size, 0, width, zeros,
+                         nullptr, nullptr});
       }
-      stored->winograd.gather({sums, outputs, count, channel, bias, &epilogue});
+      kernel.gather({sums, sums_pitch, outputs, count, channel, bias, &epilogue});
     }
   }
 };
 
 }  // namespace
 
-bool suits_winograd(const Convolution& conv, const Kernels& kernels) {
+const WinogradKernel* winograd_for(LayerBuilder& layer, const Convolution& conv) {
   const bool is_int8 = conv.input.coding.type == Type::i8;
-  const GemmKernel& kernel = gemm_for(kernels, conv.input.coding.type);
-  const int64_t depth = conv.input.shape[1];
+  const GemmKernel& direct = gemm_for(layer.kernels, conv.input.coding.type);
+  const int64_t depth = conv.input.shape[1], channels = conv.output.shape[1];
   for (int axis : {0, 1}) {
-    if (conv.kernel(axis) != 3 || conv.stride[axis] != 1 || conv.dilation[axis] != 1) return false;
-    if (conv.output.shape[2 + axis] < 4) return false;
+    if (conv.kernel(axis) != 3 || conv.stride[axis] != 1 || conv.dilation[axis] != 1)
+      return nullptr;
+    if (conv.output.shape[2 + axis] < 4) return nullptr;
   }
+  if (conv.groups != 1 || depth < kLeastDepth || channels % direct.panel_width) return nullptr;
   // With few tiles, the larger weights cost more to fetch than the products save.
-  return kernel.winograd.spread && conv.groups == 1 && tile_count(conv) >= (is_int8 ? 16 : 32) &&
-         depth >= kLeastDepth && (!is_int8 || depth <= kMostInt8Depth) &&
-         conv.output.shape[1] % kernel.panel_width == 0;
+  const int64_t large = tile_count(conv, 4), pixels = conv.output.count() / channels;
+  // A set that multiplies bytes directly gains half as much.
+  const bool large_pays = direct.operand_size == 1
+                              ? large >= 36 && depth >= 64 && pixels >= 13 * large
+                              : large >= 16 && pixels >= 12 * large;
+  if (direct.large_winograd.side && large_pays && sums_fit_large_tiles(layer, conv.filter)) {
+    return &direct.large_winograd;
+  }
+  const bool small_pays = tile_count(conv, 2) >= (is_int8 ? 16 : 32);
+  const bool small_fits = !is_int8 || depth <= kMostInt8Depth;
+  return direct.small_winograd.side && small_pays && small_fits ? &direct.small_winograd : nullptr;
 }
 
-void add_winograd_convolution(LayerBuilder& layer, const Convolution& conv) {
+void add_winograd_convolution(LayerBuilder& layer, const Convolution& conv,
+                              const WinogradKernel& kernel) {
   const Coding coding = conv.input.coding;
-  const GemmKernel& stored = gemm_for(layer.kernels, coding.type);
-  const GemmKernel& product = coding.type == Type::i8 ? stored : layer.kernels.gemm_f32;
   const int64_t depth = conv.input.shape[1], channels = conv.output.shape[1];
-  const int64_t size = product.operand_size, width = product.panel_width, tiles = tile_count(conv);
+  const int64_t width = gemm_for(layer.kernels, coding.type).panel_width;
+  const int64_t tiles = tile_count(conv, kernel.side),
+                points = (kernel.side + 2) * (kernel.side + 2);
 
   Byte* padding = layer.heap.allocate<Byte>(depth * conv.input.item_size());
   if (coding.type == Type::i8) std::memset(padding, coding.zero_point, depth);
   const void* bias = conv.filter.folded_bias(layer, 0, channels);
-  const Byte* panels =
-      layer.packed(kPoints * channels * round_up(depth, product.depth) * size, [&](Byte* to) {
-        (size == 2 ? pack_points<int16_t> : pack_points<float>)(to, conv.filter, product);
-      });
+  const Byte* panels = winograd_panels(layer, conv.filter, kernel.side, width);
 
   // The extra lines keep rows and points out of each other's cache sets.
-  const int64_t row_size = round_up(depth * size, 64) | 64;
-  const int64_t fitting = kOperandBytesInCache / (kPoints * row_size);
-  const int64_t most = std::min(tiles, std::clamp<int64_t>(fitting, 54, kMostTiles));
-  const int64_t pitch = most * row_size | 64, sums_size = most * kPoints * 4 * width;
+  const int64_t row_size = round_up(depth * winograd_operand_size(coding.type), 64) | 64;
+  const int64_t fitting = kOperandBytesInCache / (points * row_size);
+  const int64_t most = std::min(tiles, std::clamp(fitting, kFewestTiles, kMostTiles));
+  const int64_t pitch = most * row_size | 64, sums_pitch = most * 4 * width | 64;
   const Plan plan = {conv.input,
                      conv.output,
                      conv.pad[0],
                      conv.pad[1],
-                     tiles_along(conv, 0),
-                     tiles_along(conv, 1),
-                     &stored,
-                     &product,
+                     tiles_along(conv, 0, kernel.side),
+                     tiles_along(conv, 1, kernel.side),
+                     kernel,
+                     width,
                      panels,
                      padding,
                      bias,
@@ -164,8 +142,9 @@ void add_winograd_convolution(LayerBuilder& layer, const Convolution& conv) {
                      conv.filter.epilogue,
                      row_size,
                      pitch,
-                     kPoints * pitch,
-                     kPoints * pitch + sums_size};
+                     points * pitch,
+                     sums_pitch,
+                     points * (pitch + sums_pitch)};
   layer.reserve_local(plan.spare_offset + channels * conv.output.item_size());
 
   layer.add([=](const Workspace& workspace) {

@@ -3,7 +3,7 @@
 // Include after a simd.h.
 #pragma once
 
-#include "kernels/portable/epilogue.h"
+#include "kernels/portable/gemm.h"
 
 namespace knapper::KNAPPER_ISA {
 
@@ -49,16 +49,17 @@ void gather_tiles(const WinogradSums& task) {
   using Vector = decltype(splat(Sum()));
   constexpr int kWidth = kMaxVectors * kLanes, kTiles = 4;  // finished together
   const Sum* bias = static_cast<const Sum*>(task.bias) + task.channel;
+  const int64_t pitch = task.point_pitch / sizeof(Sum);
   for (int64_t first = 0; first < task.tiles; first += kTiles) {
     const int tiles = int(smaller(kTiles, task.tiles - first));
     alignas(64) Sum sums[kTiles * 4 * kWidth];
     for (int tile = 0; tile < tiles; ++tile) {
       for (int c = 0; c < kWidth; c += kLanes) {
-        const Sum* products = static_cast<const Sum*>(task.sums) + (first + tile) * 16 * kWidth + c;
+        const Sum* products = reinterpret_cast<const Sum*>(task.sums) + (first + tile) * kWidth + c;
         Vector halves[2][4];
 #pragma GCC unroll 4
         for (int y = 0; y < 4; ++y) {
-          const auto at = [&](int x) { return load(products + (4 * y + x) * kWidth); };
+          const auto at = [&](int x) { return load(products + (4 * y + x) * pitch); };
           halves[0][y] = add(add(at(0), at(1)), at(2));
           halves[1][y] = sub(sub(at(1), at(2)), at(3));
         }
@@ -76,6 +77,9 @@ void gather_tiles(const WinogradSums& task) {
   }
 }
 
-constexpr WinogradKernel kWinogradF16 = {spread_tile<HalfPixels>, gather_tiles<float>};
+template <class Math, class Pixels>
+constexpr WinogradKernel small_winograd() {
+  return {2, spread_tile<Pixels>, bare_gemm<Math>, gather_tiles<typename Math::Sum>};
+}
 
 }  // namespace knapper::KNAPPER_ISA
