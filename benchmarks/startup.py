@@ -20,7 +20,7 @@ def seconds(arguments: list[str]) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        MODELS["mobilenet_v2"].convert(effort="fast").save(path := Path(folder, "m.knap"))
+        MODELS["mobilenet_v2"].convert().save(path := Path(folder, "m.knap"))
         commands = {
             "knapper --help": ["-m", "knapper", "--help"],
             "import knapper, and load": ["-c", f"import knapper; knapper.load({str(path)!r})"],

@@ -102,21 +102,29 @@ inline void widen(const Block& source, const Coding& coding, float* values) {
   });
 }
 
+// A picture's planes become pixels, in a loop that the compiler vectorizes.
+template <class Item>
+void interleave(const Byte (&planes)[3][kGatherCount * 2], int64_t length, Byte* __restrict to) {
+  for (int64_t i = 0; i < length; ++i) {
+    for (int c = 0; c < 3; ++c) {
+      std::memcpy(to + (3 * i + c) * sizeof(Item), planes[c] + i * sizeof(Item), sizeof(Item));
+    }
+  }
+}
+
 inline void narrow(const float* values, const Coding& coding, const Block& destination) {
   with_writer(coding, [values, destination](auto write, int size) {
     const auto run = [&](const float* from, Byte* to, int64_t length) {
       for_vectors(length, [&](int64_t i, int64_t n) { write(to + i * size, load(from + i), n); });
     };
     const int64_t cols = destination.cols, step = destination.col_step;
-    if (size == 1 && destination.rows == 3 && destination.row_step == 1 && step == 3) {
-      // A picture's planes become pixels, in a loop that the compiler vectorizes.
+    if (size <= 2 && destination.rows == 3 && destination.row_step == size && step == 3 * size) {
       for (int64_t start = 0; start < cols; start += kGatherCount) {
         const int64_t length = smaller(kGatherCount, cols - start);
-        Byte planes[3][kGatherCount], *const to = destination.data + 3 * start;
+        Byte planes[3][kGatherCount * 2];
         for (int c = 0; c < 3; ++c) run(values + c * cols + start, planes[c], length);
-        for (int64_t i = 0; i < length; ++i) {
-          for (int c = 0; c < 3; ++c) to[3 * i + c] = planes[c][i];
-        }
+        (size == 1 ? interleave<uint8_t> : interleave<uint16_t>)(planes, length,
+                                                                 destination.data + start * step);
       }
       return;
     }

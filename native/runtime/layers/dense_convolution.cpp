@@ -117,30 +117,38 @@ class PixelOrder {
     if (row_step == width_ * col_step) width_ *= std::exchange(height_, 1);
   }
 
-  void point(Byte** pointers, Byte* base, int64_t first, int64_t count) const {
-    const int64_t step = col_step_;
-    for (int64_t row = first / width_, x = first % width_; count > 0; ++row, x = 0) {
-      Byte* pixel = base + row / height_ * batch_step_ + row % height_ * row_step_ + x * step;
-      const int64_t run = std::min(count, width_ - x);
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < run; ++i) pointers[i] = pixel + i * step;
-      pointers += run;
-      count -= run;
+  // Calls body(pixels before, first address, length, step) for each evenly spaced run.
+  template <class Body>
+  void for_runs(Byte* base, int64_t first, int64_t count, Body body) const {
+    for (int64_t row = first / width_, x = first % width_, done = 0; done < count; ++row, x = 0) {
+      const int64_t run = std::min(count - done, width_ - x);
+      body(done, base + row / height_ * batch_step_ + row % height_ * row_step_ + x * col_step_,
+           run, col_step_);
+      done += run;
     }
+  }
+
+  void point(Byte** pointers, Byte* base, int64_t first, int64_t count) const {
+    for_runs(base, first, count, [=](int64_t done, Byte* pixel, int64_t run, int64_t step) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < run; ++i) pointers[done + i] = pixel + i * step;
+    });
   }
 
  private:
   int64_t height_, width_, batch_step_, row_step_, col_step_;
 };
 
-// Widens the pixels into `dense`, and points at them there.
-void stage_rows(Byte** rows, int count, int64_t depth, int64_t size, const GemmKernel& kernel,
-                Byte* dense) {
-  for (int first = 0, end; first < count; first = end) {
-    for (end = first + 1; end < count && rows[end] == rows[end - 1] + depth * size;) ++end;
-    kernel.stage({rows[first], 1, (end - first) * depth, 0, size}, dense);
-    for (int i = first; i < end; ++i, dense += depth * kernel.operand_size) rows[i] = dense;
-  }
+// Widens `depth` values of each pixel into `dense`, and points at them there.
+void stage_pixels(Byte** rows, const PixelOrder& order, Byte* base, int64_t first, int count,
+                  int64_t depth, int64_t size, const GemmKernel& kernel, Byte* dense) {
+  const int64_t pitch = depth * kernel.operand_size;
+  order.for_runs(base, first, count, [&](int64_t done, Byte* pixel, int64_t run, int64_t step) {
+    const Block from = step == depth * size ? Block{pixel, 1, run * depth, 0, size}
+                                            : Block{pixel, run, depth, step, size};
+    kernel.stage(from, dense + done * pitch);
+  });
+  for (int i = 0; i < count; ++i) rows[i] = dense + i * pitch;
 }
 
 }  // namespace
@@ -189,9 +197,13 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             const int64_t g = index % per_block / tiling.channel_blocks;
             const int64_t channel = index % tiling.channel_blocks * tiling.block_channels;
             const int count = int(std::min(tiling.block_rows, pixels - first));
-            sources.point(rows, workspace.address(input) + g * group_step, first, count);
-            if (stages_blocks)
-              stage_rows(rows, count, depth, input.item_size(), kernel, workspace.local());
+            Byte* const source = workspace.address(input) + g * group_step;
+            if (stages_blocks) {
+              stage_pixels(rows, sources, source, first, count, depth, input.item_size(), kernel,
+                           workspace.local());
+            } else {
+              sources.point(rows, source, first, count);
+            }
             results.point(outputs, workspace.address(output) + g * channels * output.item_size(),
                           first, count);
             const Group& group = groups[g];

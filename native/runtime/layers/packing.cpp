@@ -8,6 +8,7 @@ namespace {
 
 constexpr int64_t kRowUnit = 24;               // whole tiles for every kernel
 constexpr int64_t kMacsPerThread = 256 << 10;  // about two microseconds
+constexpr int64_t kWideRowUnit = 6;            // if all panels are of full width
 constexpr int kTasksPerThread = 4;
 
 template <class Weight, int Depth, class Convert>
@@ -80,7 +81,8 @@ GemmTiling::GemmTiling(const GemmKernel& kernel, int64_t rows, int64_t channels,
   row_blocks = divide_up(rows, kMaxGemmRows);
   if (rows > channels) row_blocks = std::max(row_blocks, wanted);
   row_blocks = std::max(row_blocks, divide_up(wanted, panels));
-  block_rows = round_up(divide_up(rows, row_blocks), kRowUnit);
+  block_rows = round_up(divide_up(rows, row_blocks),
+                        channels % kernel.panel_width ? kRowUnit : kWideRowUnit);
   row_blocks = divide_up(rows, block_rows);
   block_channels = divide_up(panels, divide_up(wanted, row_blocks)) * kernel.panel_width;
   channel_blocks = divide_up(channels, block_channels);

@@ -2,9 +2,10 @@
 
 import logging
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from knapper.cli.analyze import analyze
 from knapper.cli.c_flags import c_flags
@@ -24,7 +25,16 @@ from knapper.cli.ui import ui
 from knapper.cli.vendor import vendor
 from knapper.errors import KnapperError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+class _Root(TyperGroup):
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """In plain text, since importing what draws the panels would double its time."""
+        super(TyperGroup, self).format_help(ctx, formatter)
+
+
+app = typer.Typer(
+    cls=_Root, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
+)
 for command in (convert, check, run, inspect, profile, analyze, export, segment, selftest, ui):
     app.command()(command)
 app.command("eval")(evaluate)
