@@ -35,7 +35,7 @@ class File:
         return self.tensors[index].quantization.zeroPoint[0]
 
     def shape(self, index):
-        return tuple(self.tensors[index].shape)
+        return tuple(self.tensors[index].shape.tolist())
 
     def is_accepted(self, op):
         """As loosely as the driver decides it."""

@@ -53,6 +53,6 @@ def test_a_build_with_curves_in_float_has_an_estimate(cli, tmp_path):
 
 
 def test_a_first_generation_file_has_no_float_detours(tmp_path):
-    options = {"target": "rv1126", "quantized_type": "uint8", "time_budget": 0}
+    options = {"target": "rv1126", "quantized_type": "uint8"}
     model = converted(uneven_block("hard_swish"), tmp_path, **options)()
     assert "DEQUANTIZE" not in File(to_tflite(decode(model._data)).data).kinds()

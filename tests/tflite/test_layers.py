@@ -94,5 +94,5 @@ def test_a_build_that_does_not_fit_is_told_the_option():
 def test_a_host_layer_is_named():
     g = Graph()
     g.returning(g.Sin(g.Conv(g.input(1, 3, 8, 8), g.random(4, 3, 3, 3))))
-    with pytest.raises(ModelError, match="runs in ONNX Runtime"):
+    with pytest.raises(ModelError, match="'Sin1' runs in ONNX Runtime"):
         to_tflite(g.convert("int8", **BUILDS["symmetric"]).program)

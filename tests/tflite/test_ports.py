@@ -46,6 +46,18 @@ def test_the_command(cli, classifier, classifier_knap, photos, tmp_path):
     assert file.read_bytes() == before
 
 
+def test_a_source_with_scales_per_channel_gets_one_per_layer(classifier, photos, tmp_path, caplog):
+    first = knapper.convert(classifier, dataset=photos, effort="fast", **BUILDS["symmetric"])
+    (file := tmp_path / "m.tflite").write_bytes(to_tflite(decode(first._data)).data)
+    second = knapper.convert(file, "rk3588-mainline")
+    assert "rounded again" in caplog.text
+    exported, pixels = to_tflite(decode(second._data)), picture(16, 24)
+    assert File(exported.data).check_rules().accepted_share() == 1
+    assert (
+        relative_error(run_litert(exported, [pixels[None]])[0], first.run_image(pixels)[0]) < 0.03
+    )
+
+
 @pytest.mark.parametrize(
     ("name", "build"),
     [

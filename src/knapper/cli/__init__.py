@@ -29,6 +29,8 @@ from knapper.errors import KnapperError
 class _Root(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         """In plain text, since importing what draws the panels would double its time."""
+        for each in self.commands.values():
+            each.short_help = (each.help or "").partition("\n\n")[0]  # or it would be cut short
         super(TyperGroup, self).format_help(ctx, formatter)
 
 

@@ -27,7 +27,7 @@ def store_constants(
     program: Program, given: Given, precision: Precision, per_channel: bool
 ) -> list[str]:
     """Returns notices about constants that don't fit."""
-    overflowing = []
+    overflowing, regridded = [], []
     for layer in program.layers:
         constants = [tensor for tensor in layer.inputs if tensor.data is not None]
         for tensor in () if layer.has_weights else constants:
@@ -37,6 +37,9 @@ def store_constants(
             grid = given.grid_of(weights, layer) if scheme.activations else None
             if grid and not (coding.keeps_given_grids or _is_symmetric(grid, coding, weights)):
                 grid = None
+            if grid and not scheme.per_channel and grid.scale.size > 1:
+                grid = None
+                regridded.append(layer.name)
             if precision.group_size and coding.dtype == "int4":
                 _store_in_groups(weights, coding, precision.group_size)
             else:
@@ -50,7 +53,13 @@ def store_constants(
                 _store_operand(tensor, layer, coding, given.grid_of(tensor, layer))
             elif not _store_float16(tensor):
                 overflowing.append(layer.name)
-    return [
+    notices = [
+        f"The model's weights have a scale per channel, and {precision.quantized_type} has one per "
+        f"layer. So those of {len(regridded)} layer(s) were rounded again, from '{name}' on. The "
+        "float model would convert more accurately."
+        for name in regridded[:1]
+    ]
+    return notices + [
         f"A constant of the layer '{name}' is beyond float16's 65504 and became infinite."
         for name in overflowing
     ]

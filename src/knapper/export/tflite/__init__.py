@@ -9,6 +9,7 @@ from knapper.export.tflite.serializing import serialize
 from knapper.export.tflite.spellings import spell
 from knapper.export.tflite.teflon import is_accepted, settle
 from knapper.layers import Layer, Program
+from knapper.layers.movement import Convert
 from knapper.targets import find_target
 
 _BUILDS = (
@@ -52,7 +53,7 @@ def left_on_cpu(program: Program) -> tuple[dict[Layer, str], set[Layer]]:
 
 def _spelled(program: Program) -> tuple[Graph, list[Port], list[Port]]:
     target = find_target(program.target)
-    for layer in program.layers:
+    for layer in sorted(program.layers, key=lambda each: isinstance(each, Convert)):
         if layer.is_host_side:
             raise ModelError(
                 f"The layer '{layer.name}' runs in ONNX Runtime, so no TFLite file can hold it. "

@@ -8,6 +8,7 @@ from knapper.errors import OptionError
 from knapper.layers import Layer, Tensor
 from knapper.options import BuildOptions
 from knapper.quantize.outcome import Outcome, Trial
+from knapper.quantize.schemes import SCHEMES
 from knapper.quantize.search.builder import REFINEMENTS, SCALINGS, Build, Builder, Choices
 from knapper.quantize.search.judge import Score, decibels
 from knapper.quantize.search.mixing import Curve, Limits
@@ -189,7 +190,9 @@ class Search:
                 f"A time budget or accuracy goal is met with float16 layers, but {obstacle}. "
                 "Leave it out."
             )
-        promoting = asked or (options.settings.promote and self._score.mean > _NEGLIGIBLE)
+        # A TFLite file would hold such layers as floats, which its accelerators don't take.
+        unasked = options.settings.promote and not SCHEMES[options.quantized_type].for_tflite
+        promoting = asked or (unasked and self._score.mean > _NEGLIGIBLE)
         widening = options.io == "auto" and options.effort != "fast" and self._excess > 1
         if obstacle or not (promoting or widening):
             return
