@@ -219,5 +219,13 @@ def test_float16_is_refused_on_a_chip_without_it():
 def test_only_chips_with_measurements_have_an_error_band():
     bands = {chip: estimate(conv(maps(), 8), chip=chip).error_band for chip in TARGETS}
     uncalibrated = {chip for chip, band in bands.items() if band is None}
-    assert uncalibrated == {"rv1103", "rv1103b", "rv1106", "rv1106b", "rv1126b", "rk3399pro"}
+    assert uncalibrated == {
+        "rv1103",
+        "rv1103b",
+        "rv1106",
+        "rv1106b",
+        "rv1126b",
+        "rk3399pro",
+        "rk3588-mainline",
+    }
     assert all(0 < bands[chip] <= 0.2 for chip in fit_latency.MAIN_CHIPS)

@@ -81,7 +81,9 @@ def test_stored_types_and_grids(name):
 
 
 def test_uint8_is_int8_128_higher():
-    g = network()
+    g = Graph()
+    y = g.Relu(g.Conv(g.input(1, 3, 9, 9), g.random(8, 3, 3, 3), g.random(8)))
+    g.returning(g.Gemm(g.Flatten(g.Add(y, g.Conv(y, g.random(8, 8, 1, 1)))), g.random(392, 40)))
     signed = g.convert("int8", target="rv1126", per_channel=False).model
     unsigned = built(g, "uint8").model
     assert unsigned.outputs[0].zero_point == signed.outputs[0].zero_point + 128

@@ -5,7 +5,7 @@ from knapper.targets import TARGETS, find_target
 from tests.graphs import Graph
 
 FIRST_GENERATION = {"rk1808", "rk3399pro", "rv1109", "rv1126"}
-INT8_ONLY = {"rv1103", "rv1103b", "rv1106", "rv1106b"}
+INT8_ONLY = {"rk3588-mainline", "rv1103", "rv1103b", "rv1106", "rv1106b"}
 OTHERS = {"rk3588", "rk3588s", "rk3576", "rk3566", "rk3568", "rk3562", "rv1126b"}
 
 
@@ -33,6 +33,7 @@ def test_a_layer_beyond_the_limits_goes_to_the_host(name):
     g = Graph()
     x = g.input(1, 2, 9, 9)
     g.returning([g.Conv(x, g.random(3, 2, 1, 1), strides=[s, s]) for s in (7, 8)])
-    program = g.convert("int8", target=name, optimization_level=1).program
+    own_type = TARGETS[name].quantized_types[0]
+    program = g.convert("int8", name, optimization_level=1, quantized_type=own_type).program
     assert program.target == name
     assert [layer.device for layer in program.layers] == ["npu", "host"]

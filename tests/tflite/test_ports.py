@@ -33,9 +33,9 @@ def test_the_command(cli, classifier, classifier_knap, photos, tmp_path):
     knap, file = tmp_path / "m.knap", tmp_path / "m.tflite"
     cli("convert", classifier, "-t", "rv1126", "--type", "uint8", "--dataset", photos, "-o", knap)
     told = json.loads(cli("export", knap, "--format", "tflite", "-o", file, "--json").stdout)
-    assert told["inputs"] == [
-        {"name": "image", "shape": [1, 16, 24, 3], "axes": [0, 2, 3, 1], "dtype": "uint8"}
-    ]
+    (given,), (details,) = told["inputs"], interpreter_of(file.read_bytes()).get_input_details()
+    assert (given["shape"], given["axes"]) == ([1, 16, 24, 3], [0, 2, 3, 1])
+    assert (given["scale"], given["zero_point"]) == details["quantization"]
     pixels = picture(16, 24)
     again = knapper.convert(file).run(pixels[None])[0]
     assert relative_error(again, knapper.load(knap).run_image(pixels)[0]) < 0.02

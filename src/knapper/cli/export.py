@@ -23,6 +23,7 @@ from knapper.options import CompileOptions
 
 if TYPE_CHECKING:
     from knapper.export.rknn import Audit
+    from knapper.export.tflite.ports import Port
     from knapper.layers import Program
 
 FORMATS = ("onnx", "rknn", "tflite")
@@ -117,23 +118,39 @@ def _export_tflite(program: Program, output: Path, as_json: bool) -> None:
     exported = to_tflite(program)
     write_file(output, exported.data)
     ports = {
-        side: [
-            {"name": port.name, "shape": port.shape, "axes": port.order, "dtype": port.grid.dtype}
-            for port in getattr(exported, side)
-        ]
-        for side in ("inputs", "outputs")
+        side: list(map(_port_facts, getattr(exported, side))) for side in ("inputs", "outputs")
     }
     if as_json:
         print_json({"file": str(output), **ports, "warnings": exported.warnings})
     else:
         print(f"Wrote {output}")
         rows = [
-            (side[:-1].capitalize(), port["name"], shape_text(port["shape"]), port["dtype"])
+            (
+                side[:-1].capitalize(),
+                port["name"],
+                shape_text(port["shape"]),
+                port["dtype"],
+                f"scale {port['scale']:.7g}, zero point {port['zero_point']}"
+                if port["scale"]
+                else "",
+            )
             for side, listed in ports.items()
             for port in listed
         ]
-        print_table(("",) * 4, rows)
+        print_table(("",) * 5, rows)
     print_notices(exported.warnings)
+
+
+def _port_facts(port: Port) -> dict[str, Any]:
+    grid = port.declared
+    return {
+        "name": port.name,
+        "shape": port.shape,
+        "axes": port.order,
+        "dtype": grid.dtype,
+        "scale": grid.step if grid.scale else None,
+        "zero_point": grid.zero if grid.scale else None,
+    }
 
 
 def compile_options(

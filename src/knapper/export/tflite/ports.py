@@ -19,6 +19,7 @@ class Port:
     shape: Shape  # in the file
     order: Shape  # for each of those axes, the source model's
     grid: Grid  # of raw values: before mean and std
+    declared: Grid  # what the file says, which may be of normalized values
 
 
 def enter(port: Input, graph: Graph) -> Port:
@@ -38,7 +39,7 @@ def enter(port: Input, graph: Graph) -> Port:
             whole = values.reshape((1,) * (rank - values.ndim) + values.shape) if rank else values
             x = graph.emit(kind, x, graph.constant(whole.transpose(order or None), FLOAT))
     graph.values[port.tensor] = Value(graph.on_grid(x, grid), spec.shape, order)
-    return Port(spec.name, shape, order, raw)
+    return Port(spec.name, shape, order, raw, graph.inputs[-1].grid)
 
 
 def _takes_pixels(spec: InputSpec, shape: Shape, grid: Grid) -> bool:
@@ -87,4 +88,4 @@ def leave(port: Output, graph: Graph) -> Port:
         slot = graph.emit("RESHAPE", slot, graph.constant(slot.shape))
     slot.name = port.name
     graph.outputs.append(slot)
-    return Port(port.name, slot.shape, order, slot.grid)
+    return Port(port.name, slot.shape, order, slot.grid, slot.grid)
