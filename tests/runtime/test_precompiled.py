@@ -83,12 +83,16 @@ def test_the_cache_is_used_only_if_it_fits():
 
 def test_a_change_of_packing_raises_its_version(monkeypatch):
     """Otherwise files in the field would run on weights in the wrong order."""
-    known = {("scalar", 1): 2316312514, ("avx2", 1): 751997526, ("avx512", 1): 1779629472}
-    for isa in instruction_sets():
+    known = {("avx2", 3): 4157285092, ("avx512", 3): 666858120, ("scalar", 3): 2783318533}
+    g = Graph()
+    y = g.Conv(g.input(1, 64, 26, 26), g.random(64, 64, 3, 3))  # large enough for Winograd
+    g.returning(g.Conv(y, g.random(64, 1, 3, 3), group=64))
+    models = [data for dtype in DTYPES for data in (plain(dtype), g.convert(dtype).model._data)]
+    for isa in sorted(set(instruction_sets()) & {name for name, _ in known}):
         monkeypatch.setenv("KNAPPER_ISA", isa)
         checksum = 0
-        for dtype in DTYPES:
-            program = decode(plain(dtype))
+        for data in models:
+            program = decode(data)
             for tensor in program.tensors():  # so that no choice of the quantizer matters
                 if tensor.data is not None:
                     ramp = np.arange(tensor.data.size) * 7 % 251 - 125
