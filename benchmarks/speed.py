@@ -9,6 +9,7 @@ import logging
 import statistics
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -40,14 +41,13 @@ def feed_of(model: Benchmark) -> list[np.ndarray]:
 
 def compare_int8(model: Benchmark, threads: int) -> None:
     data, feed = model.convert(effort="fast")._data, feed_of(model)
-    engines = [Engine(data, model.name, count) for count in (threads, 2 * threads)]
-    runners = [partial(engine.run, feed) for engine in engines]
+    engine = Engine(data, model.name, threads)
     ort, openvino = onnxruntime_runners(model, threads), openvino_runners(model, threads)
-    ours, doubled, *times = median_milliseconds([*runners, *ort, *openvino])
+    ours, *times = median_milliseconds([partial(engine.run, feed), *ort, *openvino])
     peers = min(times[: len(ort)]), min(times[len(ort) :])
     print(
         f"| {model.name} | {ours:.2f} | {peers[0]:.2f} | {peers[1]:.2f} | {ours / min(peers):.2f} "
-        f"| {ours / doubled:.2f} | {engines[0].isa} |"
+        f"| {engine.isa} |"
     )
 
 
@@ -56,6 +56,25 @@ def compare_float16(model: Benchmark, threads: int) -> None:
     runners = [partial(engine.run, feed_of(model)), float_runner(model, threads)]
     ours, theirs = median_milliseconds(runners)
     print(f"| {model.name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |")
+
+
+def compare_threads(model: Benchmark, threads: int) -> None:
+    """A virtual machine's cores are at times two halves of one, which the peak shows."""
+    data, feed, counts = model.convert(effort="fast")._data, feed_of(model), (threads, 2 * threads)
+    runners = [partial(Engine(data, model.name, count).run, feed) for count in counts]
+    gains, apart = [], []
+    for _ in range(4 * ROUNDS):
+        few, many = median_milliseconds(runners, rounds=1)
+        gains.append(few / many)
+        if joint_peak(counts[1]) > 1.8 * joint_peak(counts[0]):
+            apart.append(few / many)
+    typical = [statistics.median(each or [np.nan]) for each in (gains, apart)]
+    print(f"| {model.name} | {typical[0]:.2f} | {typical[1]:.2f} | {len(apart) / len(gains):.0%} |")
+
+
+def joint_peak(threads: int) -> float:
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(lambda _: peak_macs_per_second(), range(threads)))
 
 
 def share_out(model: Benchmark, threads: int) -> None:
@@ -83,9 +102,10 @@ def share_out(model: Benchmark, threads: int) -> None:
 TABLES = {
     "int8": (
         compare_int8,
-        "Knapper | ONNX Runtime | OpenVINO | Knapper / faster peer | Twice the threads | Kernels",
+        "Knapper | ONNX Runtime | OpenVINO | Knapper / faster peer | Kernels",
     ),
     "float16": (compare_float16, "Knapper | ONNX Runtime, float32 | Ratio"),
+    "threads": (compare_threads, "Speed-up | While the peak doubles too | Share of such rounds"),
     "peak": (share_out, "Layers | Share of the time | Share of the peak"),
 }
 

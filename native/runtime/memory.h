@@ -22,7 +22,7 @@ T unaligned(const Byte* p) {
 // Zeroed, 64-byte-aligned memory with kOverRead bytes to spare. Large buffers ask for huge pages.
 class Buffer {
  public:
-  explicit Buffer(int64_t size);
+  explicit Buffer(int64_t size, bool zeroed = true);
   Byte* data() const { return data_; }
 
  private:

@@ -59,7 +59,7 @@ uint32_t checksum_of(Span file, KeptPart* packed) {
   const Byte* tail = file.data + file.size - tail_size;
   uint32_t checksum = crc32(crc32(0, file.data, 12), file.data + 16, file.size - 16 - tail_size);
   if (!tail_size) return checksum;
-  const auto copy = std::make_shared<Buffer>(tail_size);
+  const auto copy = std::make_shared<Buffer>(tail_size, /*zeroed=*/false);
   for (int64_t done = 0; done < tail_size; done += kCachedSize) {
     const int64_t size = std::min(kCachedSize, tail_size - done);
     std::memcpy(copy->data() + done, tail + done, size);
