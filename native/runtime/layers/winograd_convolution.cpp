@@ -12,7 +12,7 @@ constexpr int kMostPoints = 36, kMostOutputs = 16;
 constexpr int64_t kLeastDepth = 16;
 // With small tiles four times the greatest sum, 9 * 128 * 255 per channel, must fit an int32.
 constexpr int64_t kMostInt8Depth = 1827;
-constexpr int64_t kFewestTiles = 54, kMostTiles = 96, kTileUnit = 6;  // of a block
+constexpr int64_t kFewestTiles = 54, kMostTiles = 96;  // of a block
 constexpr int64_t kOperandBytesInCache = 400 << 10;
 
 int64_t tiles_along(const Convolution& conv, int axis, int side) {
@@ -151,7 +151,7 @@ void add_winograd_convolution(LayerBuilder& layer, const Convolution& conv,
     const int64_t threads = workspace.pool.size();
     int64_t blocks = divide_up(tiles, most);
     if (blocks > 1) blocks = round_up(blocks, threads);
-    const int64_t block_tiles = std::min(round_up(divide_up(tiles, blocks), kTileUnit), most);
+    const int64_t block_tiles = divide_up(tiles, blocks);
     blocks = divide_up(tiles, block_tiles);
     // Threads that share a block each transform its inputs.
     const int64_t share = round_up(divide_up(channels, divide_up(threads, blocks)), width);
