@@ -56,10 +56,11 @@ def test_vendor_keeps_a_layers_own_type(toolkit, monkeypatch, options, changes):
     assert audit.agreements[0].between_simulators < (0.01 if "int16" in changes else 0.002)
 
 
-@pytest.mark.parametrize("name", ["uint8", "dfp8", "w16a16i"])
+@pytest.mark.parametrize("name", ["w8a8_symmetric", "uint8", "dfp8", "w16a16i"])
 def test_other_types_are_refused_by_name(name):
-    with pytest.raises(VendorError, match=f"type is {name}, which .* ONNX"):
-        compile_program(built(network(), name).model._data)
+    target = "rv1106" if name == "w16a16i" else "rv1126"
+    with pytest.raises(VendorError, match=f"type is {name}, which .*(ONNX|TFLite)"):
+        compile_program(network().convert("int8", target, quantized_type=name).model._data)
 
 
 @pytest.mark.parametrize("name", BUILDS)

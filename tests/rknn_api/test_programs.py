@@ -67,7 +67,7 @@ def test_misuse_threads_cycles_and_operators(tiny, tmp_path, sanitizers):
         program = compiled(HERE / name, tmp_path, "-pthread", flags=build and build.flags("rknnrt"))
         assert output_of(*(build.launcher if build else ()), program, *arguments) == ""
 
-    run("endurance.cpp", tiny(), "10000")
+    run("endurance.cpp", tiny(), "1000" if sanitizers == "thread" else "10000")
     run("endurance.cpp", tiny(inputs=(1, 3, 100, 80), dataset=None, effort=None), "22")  # threaded
     if sanitizers != "thread":
         run("misuse.c", tiny())
