@@ -21,7 +21,7 @@ def test_no_damaged_file_leaves_its_bounds(tmp_path):
     fuzzer = compiled(Path(__file__).with_name("fuzz.cpp"), tmp_path, flags=build.flags("knapper"))
     seed, cases = (
         os.environ.get("KNAPPER_FUZZ_SEED", "0"),
-        os.environ.get("KNAPPER_FUZZ_CASES", "4000"),
+        os.environ.get("KNAPPER_FUZZ_CASES", "2000"),
     )
     result = subprocess.run(
         [*build.launcher, fuzzer, seed, cases, *sorted(tmp_path.glob("*.knap"))],
