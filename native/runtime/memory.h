@@ -19,7 +19,7 @@ T unaligned(const Byte* p) {
   return value;
 }
 
-// Zeroed, 64-byte-aligned memory with kOverRead bytes to spare. Large buffers ask for huge pages.
+// 64-byte-aligned memory with kOverRead bytes to spare. Large buffers ask for huge pages.
 class Buffer {
  public:
   explicit Buffer(int64_t size, bool zeroed = true);

@@ -3,15 +3,10 @@
 #include "kernels/avx2/simd.h"
 // The portable kernels need the vocabulary above.
 #include "kernels/portable/table.h"
+#include "kernels/portable/word_pairs.h"
 
 namespace knapper::avx2 {
 namespace {
-
-struct WordMath : WordSums {
-  using WordSums::WordSums;
-  static Ints weights(const Byte* p) { return load(reinterpret_cast<const int32_t*>(p)); }
-  static KNAPPER_INLINE Ints multiply_add(Ints sum, Ints w, Ints x) { return dot_i16(sum, w, x); }
-};
 
 struct BytePixels {
   using Words = int16_t __attribute__((vector_size(32)));

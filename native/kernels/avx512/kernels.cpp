@@ -2,6 +2,7 @@
 // read as stored; each channel's zero point then comes off as zero point * sum of the row.
 #include "kernels/avx512/depthwise.h"
 #include "kernels/portable/table.h"
+#include "kernels/portable/word_pairs.h"
 
 namespace knapper::avx512 {
 namespace {
@@ -61,12 +62,6 @@ class ByteMath {
 
  private:
   int32_t row_sums_[kMaxGemmRows];
-};
-
-struct WordMath : WordSums {
-  using WordSums::WordSums;
-  static Ints weights(const Byte* p) { return _mm512_loadu_si512(p); }
-  static KNAPPER_INLINE Ints multiply_add(Ints sum, Ints w, Ints x) { return dot_i16(sum, w, x); }
 };
 
 struct BytePixels {

@@ -41,11 +41,8 @@ def choose_divisors(
         readers = [
             u for t in tensors for u in consumers[t] if isinstance(u, Layer) and u.has_weights
         ]
-        writers = [producers[tensor] for tensor in tensors if producers[tensor].has_weights]
         makers = [producers[tensor] for tensor in tensors]
-        clusters.append(
-            _Cluster(tensors, readers, writers, makers, channels, statistics, per_channel)
-        )
+        clusters.append(_Cluster(tensors, readers, makers, channels, statistics, per_channel))
     # With one scale per layer, a cluster's best choice depends on its neighbours'.
     for cluster in clusters * (1 if per_channel else 4):
         cluster.choose(current)
@@ -119,11 +116,14 @@ def _clusters(channels: Mapping[Tensor, Channels]) -> list[list[Tensor]]:
 class _Cluster:
     tensors: list[Tensor]
     readers: list[Layer]  # with weights, as are the writers
-    writers: list[Layer]
     makers: list[Layer]  # of each tensor
     channels: Mapping[Tensor, Channels]
     statistics: Mapping[str, ChannelStatistics]
     per_channel: bool
+
+    @property
+    def writers(self) -> list[Layer]:
+        return [maker for maker in self.makers if maker.has_weights]
 
     def choose(self, current: np.ndarray) -> None:
         own = np.unique(np.concatenate([self.channels[t].factors for t in self.tensors]))
