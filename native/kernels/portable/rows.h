@@ -2,69 +2,13 @@
 #pragma once
 
 #include "kernels/portable/functions.h"
+#include "kernels/portable/stored.h"
 
 namespace knapper::KNAPPER_ISA {
 
 constexpr int64_t kGatherCount = 256;
 
 inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-
-// Calls body(reader, element size), where reader(address, count) gives real values.
-template <class Body>
-KNAPPER_INLINE void with_reader(const Coding& coding, Body body) {
-  const Floats scale = splat(coding.scale);
-  const Ints zero = splat(coding.zero_point);
-  switch (coding.type) {
-    case Type::f32:
-      return body([](const Byte* p, int64_t n) { return load_f32(p, n); }, 4);
-    case Type::f16:
-      return body([](const Byte* p, int64_t n) { return load_f16(p, n); }, 2);
-    case Type::i8:
-      return body(
-          [=](const Byte* p, int64_t n) { return to_floats(sub(load_i8(p, n), zero)) * scale; }, 1);
-    case Type::u8:
-      return body(
-          [=](const Byte* p, int64_t n) { return to_floats(sub(load_u8(p, n), zero)) * scale; }, 1);
-    case Type::i16:
-      return body(
-          [=](const Byte* p, int64_t n) { return to_floats(sub(load_i16(p, n), zero)) * scale; },
-          2);
-  }
-}
-
-// As CodeWriter, for int16.
-KNAPPER_INLINE void store_words(Byte* p, Floats steps, int32_t zero_point, int64_t count) {
-  const Floats low = splat(float(-32768 - zero_point)), high = splat(float(32767 - zero_point));
-  store_i16(p, add(round_to_ints(max(min(steps, high), low)), splat(zero_point)), count);
-}
-
-// Calls body(writer, element size), where writer(address, real values, count) stores them.
-template <class Body>
-KNAPPER_INLINE void with_writer(const Coding& coding, Body body) {
-  if (coding.type == Type::f32) {
-    body([](Byte* p, Floats x, int64_t n) { store_f32(p, x, n); }, 4);
-  } else if (coding.type == Type::f16) {
-    body([](Byte* p, Floats x, int64_t n) { store_f16(p, x, n); }, 2);
-  } else if (coding.type == Type::i16) {
-    const Floats inverse = splat(1 / coding.scale);
-    body([&](Byte* p, Floats x, int64_t n) { store_words(p, x * inverse, coding.zero_point, n); },
-         2);
-  } else if (coding.type == Type::u8) {
-    const CodeWriter writer(coding.zero_point - 128, -128, 127);
-    const Floats inverse = splat(1 / coding.scale);
-    body(
-        [&](Byte* p, Floats x, int64_t n) {
-          Byte codes[kLanes];
-          writer.store<1>(codes, {x * inverse}, kLanes);
-          for (int64_t i = 0; i < n; ++i) p[i] = codes[i] ^ 0x80;
-        },
-        1);
-  } else {
-    const CodeWriter writer(coding.zero_point, -128, 127);
-    const Floats inverse = splat(1 / coding.scale);
-    body([&](Byte* p, Floats x, int64_t n) { writer.store<1>(p, {x * inverse}, n); }, 1);
-  }
-}
 
 // Calls body(index, count) for each vector of a run; only the last has a count that varies.
 template <class Body>
@@ -74,10 +18,12 @@ KNAPPER_INLINE void for_vectors(int64_t length, Body body) {
   if (i < length) body(i, length - i);
 }
 
-inline void widen(const Block& source, const Coding& coding, float* values) {
-  with_reader(coding, [source, values](auto read, int size) {
+KNAPPER_FLATTEN inline void widen(const Block& source, const Coding& coding, float* values) {
+  with_coder<Reader>(coding, [source, values](auto read, int size) {
     const auto run = [&](const Byte* from, float* to, int64_t length) {
-      for_vectors(length, [&](int64_t i, int64_t n) { store(to + i, read(from + i * size, n)); });
+      if (length < kLanes) return store(to, read(from, length));
+      write_row(Writer<Type::f32>({Type::f32, 1, 0}), reinterpret_cast<Byte*>(to), length,
+                [&](int64_t i, int64_t n) { return read(from + i * size, n); });
     };
     for (int64_t row = 0; row < source.rows; ++row) {
       const Byte* from = source.data + row * source.row_step;
@@ -85,9 +31,8 @@ inline void widen(const Block& source, const Coding& coding, float* values) {
       if (source.col_step == size) {
         run(from, to, source.cols);
       } else if (source.col_step == 0) {
-        float value[kLanes];
-        store(value, read(from, 1));
-        for (int64_t i = 0; i < source.cols; i += kLanes) store(to + i, splat(value[0]));
+        const Floats value = read.everywhere(from);
+        for (int64_t i = 0; i < source.cols; i += kLanes) store(to + i, value);
       } else {
         Byte dense[kGatherCount * 4];
         for (int64_t start = 0; start < source.cols; start += kGatherCount) {
@@ -102,32 +47,13 @@ inline void widen(const Block& source, const Coding& coding, float* values) {
   });
 }
 
-// A picture's planes become pixels, in a loop that the compiler vectorizes.
-template <class Item>
-void interleave(const Byte (&planes)[3][kGatherCount * 2], int64_t length, Byte* __restrict to) {
-  for (int64_t i = 0; i < length; ++i) {
-    for (int c = 0; c < 3; ++c) {
-      std::memcpy(to + (3 * i + c) * sizeof(Item), planes[c] + i * sizeof(Item), sizeof(Item));
-    }
-  }
-}
-
-inline void narrow(const float* values, const Coding& coding, const Block& destination) {
-  with_writer(coding, [values, destination](auto write, int size) {
+KNAPPER_FLATTEN inline void narrow(const float* values, const Coding& coding,
+                                   const Block& destination) {
+  with_coder<Writer>(coding, [values, destination](auto writer, int size) {
     const auto run = [&](const float* from, Byte* to, int64_t length) {
-      for_vectors(length, [&](int64_t i, int64_t n) { write(to + i * size, load(from + i), n); });
+      write_row(writer, to, length, [=](int64_t i, int64_t) { return load(from + i); });
     };
     const int64_t cols = destination.cols, step = destination.col_step;
-    if (size <= 2 && destination.rows == 3 && destination.row_step == size && step == 3 * size) {
-      for (int64_t start = 0; start < cols; start += kGatherCount) {
-        const int64_t length = smaller(kGatherCount, cols - start);
-        Byte planes[3][kGatherCount * 2];
-        for (int c = 0; c < 3; ++c) run(values + c * cols + start, planes[c], length);
-        (size == 1 ? interleave<uint8_t> : interleave<uint16_t>)(planes, length,
-                                                                 destination.data + start * step);
-      }
-      return;
-    }
     for (int64_t row = 0; row < destination.rows; ++row) {
       const float* from = values + row * cols;
       Byte* to = destination.data + row * destination.row_step;
@@ -211,34 +137,63 @@ inline void add_i8(const Block* blocks, const Coding* codings, int32_t low, int3
   }
 }
 
-inline void max_window_i8(const Window& window, Byte* output) {
-  const Block pixels = window.pixels;
-  for (int64_t c = 0; c < window.channels; c += kByteLanes) {
-    Bytes best = lowest_bytes();
-    for (int64_t y = 0; y < pixels.rows; ++y) {
-      const Byte* row = pixels.data + y * pixels.row_step + c;
-      for (int64_t x = 0; x < pixels.cols; ++x) best = max_bytes(best, row + x * pixels.col_step);
+template <int N>
+KNAPPER_INLINE void max_codes(const Block& pixels, int64_t channel, Byte* output, int64_t count) {
+  Bytes best[N];
+  for (Bytes& each : best) each = lowest_bytes();
+  for (int64_t y = 0; y < pixels.rows; ++y) {
+    const Byte* pixel = pixels.data + y * pixels.row_step + channel;
+    for (int64_t x = 0; x < pixels.cols; ++x, pixel += pixels.col_step) {
+      for (int v = 0; v < N; ++v) best[v] = max_bytes(best[v], pixel + v * kByteLanes);
     }
-    store_bytes(output + c, best, window.channels - c);
+  }
+  for (int v = 0; v < N; ++v) {
+    store_bytes(output + channel + v * kByteLanes, best[v], count - v * kByteLanes);
   }
 }
 
-inline void reduce_window(const Window& window, const Coding& coding, Operator op, float* values) {
+inline void max_window_i8(const Window& window, Byte* output) {
   const Block pixels = window.pixels;
-  with_reader(coding, [&](auto read, int size) {
-    for (int64_t c = 0; c < window.channels; c += kLanes) {
-      Floats total = splat(op == Operator::add ? 0.0f : -INFINITY);
-      for (int64_t y = 0; y < pixels.rows; ++y) {
-        const Byte* row = pixels.data + y * pixels.row_step + c * size;
-        Floats line = read(row, kLanes);  // a sum per line loses less on a large map
-        for (int64_t x = 1; x < pixels.cols; ++x) {
-          const Floats value = read(row + x * pixels.col_step, kLanes);
-          line = op == Operator::add ? line + value : max(line, value);
-        }
-        total = op == Operator::add ? total + line : max(total, line);
+  const int64_t channels = window.channels;
+  int64_t c = 0;
+  for (; c + 2 * kByteLanes <= channels; c += 2 * kByteLanes) {
+    max_codes<2>(pixels, c, output, 2 * kByteLanes);
+  }
+  for (; c < channels; c += kByteLanes) max_codes<1>(pixels, c, output, channels - c);
+}
+
+// Joins the read(pixel) of a window. A sum per line loses less on a large map.
+template <class V, class Read, class Join>
+KNAPPER_INLINE V join_pixels(const Block& pixels, V total, Read read, Join join) {
+  for (int64_t y = 0; y < pixels.rows; ++y) {
+    const Byte* row = pixels.data + y * pixels.row_step;
+    V line = read(row);
+    for (int64_t x = 1; x < pixels.cols; ++x) line = join(line, read(row + x * pixels.col_step));
+    total = join(total, line);
+  }
+  return total;
+}
+
+KNAPPER_FLATTEN inline void reduce_window(const Window& window, const Coding& coding, Operator op,
+                                          float* values) {
+  const Block pixels = window.pixels;
+  const int64_t channels = window.channels;
+  with_coder<Reader>(coding, [&](auto read, int size) {
+    const auto reduce = [&](Floats start, auto join) {
+      int64_t c = 0;
+      const auto one = [&](const Byte* pixel, int v = 0) {
+        return read(pixel + (c + v * kLanes) * size, kLanes);
+      };
+      const auto four = [&](const Byte* p) {
+        return Group<4>({one(p, 0), one(p, 1)}, {one(p, 2), one(p, 3)});
+      };
+      for (; c + 4 * kLanes <= channels; c += 4 * kLanes) {
+        store(values + c, join_pixels(pixels, Group<4>(start), four, join));
       }
-      store(values + c, total);
-    }
+      for (; c < channels; c += kLanes) store(values + c, join_pixels(pixels, start, one, join));
+    };
+    if (op == Operator::add) return reduce(splat(0.0f), [](auto a, auto b) { return a + b; });
+    reduce(splat(-INFINITY), [](auto a, auto b) { return max(a, b); });
   });
 }
 
