@@ -136,6 +136,8 @@ struct Window {
   int64_t channels;
 };
 
+struct RowKernels;
+
 struct Kernels {
   const char* name;
   void (*widen)(const Block& source, const Coding&, float* values);
@@ -153,6 +155,7 @@ struct Kernels {
   // of w + 128, a byte per row, and then such a column of zero points.
   void (*depthwise_3x3_i8)(const DepthwiseTask&);
   GemmKernel gemm_i8, gemm_f16, gemm_i16;
+  const RowKernels* rows;
 };
 
 float half_to_float(uint16_t bits);

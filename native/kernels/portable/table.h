@@ -4,6 +4,7 @@
 
 #include "kernels/portable/depthwise.h"
 #include "kernels/portable/gemm.h"
+#include "kernels/portable/row_table.h"
 #include "kernels/portable/wide.h"
 #include "kernels/portable/winograd_large.h"
 #include "kernels/portable/winograd_small.h"
@@ -35,7 +36,8 @@ constexpr Kernels tuned_kernels(const char* name, GemmKernel gemm_i8,
            gemm<HalfMath>,
            small_winograd<FloatMath, HalfPixels>(),
            {}},
-          kGemmI16};
+          kGemmI16,
+          &kRowKernels};
 }
 
 // The rest is for sets that widen int8 to int16.

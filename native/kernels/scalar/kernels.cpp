@@ -2,6 +2,7 @@
 #include "kernels/scalar/simd.h"
 // The portable kernels need the vocabulary above.
 #include "kernels/portable/epilogue.h"
+#include "kernels/portable/row_table.h"
 #include "kernels/portable/wide.h"
 
 namespace knapper::scalar {
@@ -99,6 +100,7 @@ constexpr Kernels kKernels = {
      {},
      {}},
     kGemmI16,
+    &kRowKernels,
 };
 
 }  // namespace
