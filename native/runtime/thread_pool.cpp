@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/headcount.h"
+
 #ifndef _WIN32
 #include <pthread.h>
 #include <sched.h>
@@ -16,16 +18,22 @@
 namespace knapper {
 namespace {
 
-constexpr auto kSpinTime = std::chrono::microseconds(200);  // spans the gap between two layers
+using Clock = Headcount::Clock;
+
+constexpr auto kSpinTime = std::chrono::microseconds(200);   // spans the gap between two layers
+constexpr auto kGreedyTime = std::chrono::microseconds(30);  // then others may have the core
+constexpr auto kWakingTime = std::chrono::microseconds(50);  // of a helper on an idle core
 constexpr int kRangesPerThread = 8;
 
 thread_local int own_place = 0;
 
 template <class Condition>
-bool spin_until(Condition holds) {
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+bool spin_until(Condition holds, Clock::duration greedy_time) {
+  const auto start = Clock::now();
   while (!holds()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
+    const auto spent = Clock::now() - start;
+    if (spent > kSpinTime) return false;
+    if (spent > greedy_time) std::this_thread::yield();
 #if defined(__GNUC__) && defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__GNUC__) && defined(__aarch64__)
@@ -35,13 +43,38 @@ bool spin_until(Condition holds) {
   return true;
 }
 
+// Where threads sleep until a condition on atomics holds. Ringing is free while nobody does.
+class Bell {
+ public:
+  template <class Condition>
+  void sleep_until(Condition holds) {
+    std::unique_lock<std::mutex> lock(mutex_);
+    ++sleepers_;
+    rung_.wait(lock, holds);
+    --sleepers_;
+  }
+
+  void ring() {
+    if (sleepers_ == 0) return;
+    {
+      const std::lock_guard<std::mutex> after_the_last_check(mutex_);
+    }
+    rung_.notify_all();
+  }
+
+ private:
+  std::atomic<int> sleepers_{0};
+  std::mutex mutex_;
+  std::condition_variable rung_;
+};
+
 }  // namespace
 
 // Each thread has a queue of neighbouring ranges, so that it keeps meeting the data it wrote in the
 // layer before. When that is empty it takes from the others, so a sleeping helper delays nobody.
 class ThreadPool::Crew {
  public:
-  explicit Crew(int size) : queues_(size) {
+  explicit Crew(int size) : queues_(size), headcount_(size), working_(size) {
     try {
       for (int self = 1; self < size; ++self) helpers_.emplace_back([this, self] { serve(self); });
     } catch (const std::system_error&) {
@@ -51,14 +84,21 @@ class ThreadPool::Crew {
 
   ~Crew() {
     stopping_ = true;
-    announce();
+    next_round_.ring();
+    recall_.ring();
     for (auto& helper : helpers_) helper.join();
   }
 
   bool inherited() const { return forks_ != fork_count(); }
 
   void run(int64_t count, int64_t grain, const void* context, Call call) {
-    const int64_t size = queues_.size();
+    const auto start = Clock::now();
+    const int64_t size = headcount_.at(start);
+    if (size != working_) {
+      working_ = int(size);
+      recall_.ring();
+    }
+    if (size == 1) return call(context, 0, count);
     const int64_t ranges = std::min((count + grain - 1) / grain, size * kRangesPerThread);
     job_ = {count, ranges, context, call};
     unfinished_.store(ranges, std::memory_order_relaxed);
@@ -67,11 +107,20 @@ class ThreadPool::Crew {
                      end = (ranges * (i + 1) + size - 1) / size;
       queues_[i].ends.store(begin << 32 | end, std::memory_order_release);
     }
-    announce();
-    work(0);
-    while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
-      std::this_thread::yield();
-    }
+    ++round_;
+    next_round_.ring();
+    const auto announced = Clock::now();
+    const int64_t own = work(0);
+    const auto worked = Clock::now();
+    const auto finished = [&] { return unfinished_ == 0; };
+    if (!spin_until(finished, kSpinTime)) finish_.sleep_until(finished);
+
+    // It is normal to wait for a range or two. If nobody came, they held cores for nothing.
+    const auto end = Clock::now();
+    const auto usual = own ? 2 * (worked - announced) / own : Clock::duration();
+    const auto waited = std::max(end - worked - usual, Clock::duration()) + (announced - start);
+    const auto delay = (own == ranges ? end - start : waited) - kWakingTime;
+    if (delay > delay.zero()) headcount_.note_delay(end, delay);
   }
 
  private:
@@ -90,15 +139,8 @@ class ThreadPool::Crew {
     }
   };
 
-  void announce() {
-    ++round_;
-    if (sleepers_ > 0) {
-      const std::lock_guard<std::mutex> lock(mutex_);
-      wake_.notify_all();
-    }
-  }
-
-  void work(size_t self) {
+  // Gives the number of ranges that it did.
+  int64_t work(size_t self) {
     int64_t finished = 0;
     for (size_t i = 0; i < queues_.size(); ++i) {
       Queue& queue = queues_[(self + i) % queues_.size()];
@@ -107,19 +149,17 @@ class ThreadPool::Crew {
                   job_.count * (range + 1) / job_.ranges);
       }
     }
-    if (finished) unfinished_.fetch_sub(finished, std::memory_order_release);
+    if (finished && unfinished_.fetch_sub(finished) == finished) finish_.ring();
+    return finished;
   }
 
   void serve(size_t self) {
     own_place = int(self);
     for (uint64_t seen = 0; !stopping_;) {
       const auto announced = [&] { return round_ != seen || stopping_; };
-      if (!spin_until(announced)) {
-        std::unique_lock<std::mutex> lock(mutex_);
-        ++sleepers_;
-        wake_.wait(lock, announced);
-        --sleepers_;
-      }
+      if (!spin_until(announced, kGreedyTime)) next_round_.sleep_until(announced);
+      const auto wanted = [&] { return int(self) < working_ || stopping_; };
+      if (!wanted()) recall_.sleep_until(wanted);
       seen = round_;
       work(self);
     }
@@ -132,12 +172,13 @@ class ThreadPool::Crew {
   } job_{};
   const int forks_ = fork_count();
   std::vector<Queue> queues_;
+  alignas(64) Headcount headcount_;
   alignas(64) std::atomic<int64_t> unfinished_{0};
   alignas(64) std::atomic<uint64_t> round_{0};
-  std::atomic<int> sleepers_{0};
+  std::atomic<int> working_;
   std::atomic<bool> stopping_{false};
-  std::mutex mutex_;
-  std::condition_variable wake_;
+  alignas(64) Bell next_round_;
+  Bell recall_, finish_;
   std::vector<std::thread> helpers_;
 };
 
