@@ -16,6 +16,7 @@ void build_layer(LayerBuilder& layer) {
                                                {"conv_transpose", build_conv_transpose},
                                                {"linear", build_linear},
                                                {"matmul", build_matmul},
+                                               {"recurrence", build_recurrence},
                                                {"max_pool", build_pool},
                                                {"avg_pool", build_pool},
                                                {"resize", build_resize},

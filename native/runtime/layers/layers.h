@@ -11,6 +11,7 @@ void build_conv(LayerBuilder&);
 void build_conv_transpose(LayerBuilder&);
 void build_linear(LayerBuilder&);
 void build_matmul(LayerBuilder&);
+void build_recurrence(LayerBuilder&);
 void build_pool(LayerBuilder&);
 void build_resize(LayerBuilder&);
 

@@ -25,7 +25,8 @@ def test_each_kind_is_within_one_step(kind, build, tmp_path):
     conversion = pipeline.convert(path, ImportOptions(), options)
     # A curve after a convolution is a layer of its own, and stretches the step before it.
     is_pair = any(layer.op == "activation" for layer in conversion.program.layers[1:])
-    exported = assert_within_steps(conversion, arrays, steps=3 if is_pair else 1)
+    steps = 6 if kind == "lstm" else 3 if is_pair else 1  # unrolled, its roundings add up
+    exported = assert_within_steps(conversion, arrays, steps)
     if build == "mainline":
         File(exported.data).check_rules()
 

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from knapper.core.options import LayerRule, Settings
+from knapper.device.estimate.latency import estimate_latency
+from knapper.device.targets import find_target
 from tests.compiler.rewrite.rewritten import on_npu, operators
 from tests.graphs import Graph
+from tests.recurrent import GATES, long_layer, stack, weights
 
-GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 STEPS, BATCH, FEATURES, SIZE = 4, 2, 3, 5
 
 
@@ -63,3 +66,75 @@ def test_only_the_last_state_is_asked_for():
 def test_only_full_length_sequences_are_unrolled():
     assert "GRU" not in operators(layer("GRU", 2, lengths=np.int32([STEPS, STEPS])))
     assert operators(layer("GRU", 2, lengths=np.int32([STEPS, 2]))) == ["GRU"]
+
+
+def ops_of(conversion):
+    return [layer.op for layer in conversion.program.layers]
+
+
+@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("op", ["GRU", "LSTM"])
+def test_long_layer_stays_whole(op, seed):
+    g = long_layer(op, seed)
+    assert operators(g).count(op) == 1
+    conversion = g.check("float16" if seed % 4 else "int8")
+    assert all(layer.device == "npu" for layer in conversion.program.layers)
+    assert "recurrence" in ops_of(conversion)
+
+
+@pytest.mark.parametrize("direction", ["reverse", "bidirectional"])
+def test_long_layer_with_the_batch_first(direction):
+    def graph(layout):
+        g, count = Graph(), 1 + (direction == "bidirectional")
+        x, *first = g.input(10, 2, 3), g.input(count, 2, 5), g.input(count, 2, 5)
+        g.feeds = {name: data.swapaxes(0, layout).copy() for name, data in g.feeds.items()}
+        options = {"hidden_size": 5, "direction": direction, "layout": layout, "outputs": 3}
+        return g.returning(g.LSTM(x, *weights(g, "LSTM", count, 3, 5), None, *first, **options))
+
+    every, *last = graph(0).expected()
+    expected = [every.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in last)]
+    assert "LSTM" in operators(graph(1), expected)
+
+
+@pytest.mark.parametrize(
+    "odd", [{"clip": 0.5}, {"input_forget": 1}, {"activations": ["Sigmoid", "Relu", "Tanh"]}, {}]
+)
+def test_gates_that_the_chip_lacks_are_unrolled(odd):
+    g = Graph()
+    peepholes = () if odd else (None, None, None, g.random(1, 15))
+    y = g.LSTM(g.input(9, 1, 3), *weights(g, "LSTM", 1, 3, 5), *peepholes, hidden_size=5, **odd)
+    assert "LSTM" not in operators(g.returning(y))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target": "rv1106"},
+        {"quantized_type": "w8a8_symmetric"},
+        {"disabled_rules": ["keep_recurrence_whole"]},
+    ],
+)
+def test_builds_that_need_int8_steps_are_unrolled(options):
+    program = stack("GRU", 9, size=8).check("int8", 0.05, **options).program
+    assert {layer.dtype for layer in program.layers} == {"int8"}
+    assert sum(layer.op == "linear" for layer in program.layers) > 9
+
+
+@pytest.mark.parametrize("op", ["GRU", "LSTM"])
+def test_settings_of_an_unrolled_build_repeat_it(op):
+    g = stack(op, 9, size=8)
+    saved = g.convert("int8", disabled_rules=["keep_recurrence_whole"])
+    rules = [LayerRule("output", each.output.name, "int8") for each in saved.program.layers]
+    again = g.convert("int8", settings=Settings(layers=rules))
+    assert again.model._session.data == saved.model._session.data
+
+
+def test_more_steps_make_no_more_layers_but_take_longer():
+    few, many = (
+        stack("LSTM", steps, 2, 2).check("int8", effort="balanced") for steps in (20, 2000)
+    )
+    assert ops_of(many).count("recurrence") == 2 and len(ops_of(many)) < 16
+    short, long = (
+        estimate_latency(e.program, find_target("rk3588")).latency_ms for e in (few, many)
+    )
+    assert 80 < long / short < 110

@@ -9,6 +9,7 @@ from knapper.device.layers import Layer
 from knapper.device.layers.convolution import MatMul
 from knapper.device.layers.movement import Concat, Convert, Reshape, Selection, Transpose
 from knapper.device.layers.pooling import AvgPool
+from knapper.device.layers.recurrence import Recurrence
 from knapper.device.layers.reduction import Norm, Softmax
 from knapper.device.layers.resize import Resize
 
@@ -33,7 +34,7 @@ def _marks_rounding(layer: Convert, writer: Writer) -> bool:
     while len(writer.consumers[x]) == 1:
         source = writer.producers.get(x)
         if not isinstance(source, Reshape | Transpose):
-            keeps_its_type = isinstance(source, MatMul | Softmax | Norm | Convert)
+            keeps_its_type = isinstance(source, MatMul | Softmax | Norm | Recurrence | Convert)
             return not (source is None or source.has_weights or keeps_its_type)
         x = source.inputs[0]
     return True

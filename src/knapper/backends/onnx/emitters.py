@@ -8,6 +8,7 @@ import numpy as np
 from knapper.backends.onnx.activations import emit_activation, qparams_of_sums
 from knapper.backends.onnx.averages import LARGEST_WINDOW, as_convolutions
 from knapper.backends.onnx.conversions import emit_conversion
+from knapper.backends.onnx.recurrences import emit_recurrence
 from knapper.backends.onnx.reductions import emit_norm, emit_reduce, emit_softmax
 from knapper.backends.onnx.writer import Writer
 from knapper.device.layers import Activation, Layer, Output, Tensor
@@ -25,6 +26,7 @@ from knapper.device.layers.movement import (
     Transpose,
 )
 from knapper.device.layers.pooling import AvgPool, Pool
+from knapper.device.layers.recurrence import Recurrence
 from knapper.device.layers.reduction import Norm, Reduce, Softmax
 from knapper.device.layers.resize import Resize
 from knapper.device.targets import find_target
@@ -340,6 +342,7 @@ def _pad(layer: Pad, writer: Writer) -> str:
     )
 
 
+_operation.register(Recurrence, emit_recurrence)
 _operation.register(Softmax, emit_softmax)
 _operation.register(Norm, emit_norm)
 _operation.register(Reduce, emit_reduce)

@@ -40,6 +40,7 @@ class Writer(ProtoBuilder):
         self.inner_values: list[
             tuple[Tensor, str]
         ] = []  # each after a tensor with its quantization parameters
+        self.made_earlier: dict[Layer, str] = {}  # results that came from another layer's node
         self._codes: dict[Tensor, str] = {}
         self._layer: Layer | None = None
         self._inputs: list[onnx.ValueInfoProto] = []

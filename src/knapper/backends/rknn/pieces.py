@@ -8,6 +8,7 @@ from knapper.core.inputs import InputSpec
 from knapper.device.layers import Input, Layer, Output, Program, Tensor
 from knapper.device.layers.movement import Pad, Rearrangement, Selection
 from knapper.device.layers.pooling import Pool
+from knapper.device.layers.recurrence import Recurrence
 from knapper.device.layers.resize import Resize
 
 
@@ -50,6 +51,8 @@ def vendor_can_build(layer: Layer) -> bool:
     """On its NPU or its CPU. For the others it crashes, or prints an error and goes on."""
     if isinstance(layer, Resize):
         return layer.mode != "cubic"
+    if isinstance(layer, Recurrence):
+        return layer.device == "npu"
     return not isinstance(layer, Pool) or max(layer.dilations) == 1
 
 

@@ -10,7 +10,12 @@ _ROW = re.compile(
     r"\] (?P<id>\d+) +(?P<op>\S+) +(?P<dtype>[A-Z]+\d*) +(?P<device>CPU|NPU|GPU) +\S+ +\S+ +"
     r"\d+/(?P<cycles>\d+)/\d+ +(?:[\d.]+% +)?(?P<traffic>\d+) *(?P<name>.*)"
 )
-_ONNX_NAMES = {"exSoftmax13": "Softmax", "exLayerNorm": "LayerNormalization"}
+_ONNX_NAMES = {
+    "exSoftmax13": "Softmax",
+    "exLayerNorm": "LayerNormalization",
+    "exLSTM": "LSTM",
+    "exGRU": "GRU",
+}
 
 
 @dataclass(frozen=True)

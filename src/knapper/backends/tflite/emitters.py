@@ -17,6 +17,7 @@ from knapper.backends.tflite.graph import (
     permuted,
     plain_order,
 )
+from knapper.backends.tflite.recurrences import emit_recurrence
 from knapper.device.layers import Layer
 from knapper.device.layers.arithmetic import Activate, Binary
 from knapper.device.layers.base import Shape
@@ -49,6 +50,7 @@ for _emitter in (
     convolutions.emit_linear,
     convolutions.emit_max_pool,
     convolutions.emit_avg_pool,
+    emit_recurrence,
 ):
     emit_layer.register(_emitter)
 

@@ -70,6 +70,12 @@ class NodeReader:
     def attribute(self, name: str, default: Any = None) -> Any:
         return values.attribute(self._node, name, default)
 
+    def has_input(self, index: int) -> bool:
+        return values.optional_operand(self._node, index) is not None
+
+    def gives(self, index: int) -> bool:
+        return any(map(values.is_used, self._node.outputs[index : index + 1]))
+
     def tensor(self, index: int) -> Tensor:
         return tensor_for(values.operand(self._node, index), self._tensors)
 
@@ -80,7 +86,7 @@ class NodeReader:
         return data
 
     def optional(self, index: int) -> np.ndarray | None:
-        return None if values.optional_operand(self._node, index) is None else self.constant(index)
+        return self.constant(index) if self.has_input(index) else None
 
     def layer(self, kind: type[AnyLayer], *inputs: Tensor, **attributes: Any) -> AnyLayer:
         return kind(name=self.name, inputs=list(inputs), outputs=self.outputs, **attributes)

@@ -9,6 +9,7 @@ from knapper.core.errors import ModelError
 from knapper.device.layers import Layer, Program, Tensor
 from knapper.device.layers.groups import group_length, per_run
 from knapper.device.layers.movement import Concat
+from knapper.device.layers.recurrence import Recurrence
 from knapper.device.layers.reduction import Norm
 from knapper.device.quantization import (
     INT8,
@@ -58,7 +59,7 @@ def store_constants(
         for tensor in constants:
             if layer.has_weights and tensor is layer.inputs[2]:
                 continue  # the bias stays with the float32 sums
-            if layer.outputs[0].is_quantized and not isinstance(layer, Norm):
+            if layer.outputs[0].is_quantized and not isinstance(layer, Norm | Recurrence):
                 coding = precision.coding_of(layer.outputs[0])
                 if coding == INT8 and layer.op in SYMMETRIC_OPERANDS:
                     coding = coding if given.qparams_of(tensor, layer) else SYMMETRIC_INT8

@@ -1,4 +1,4 @@
-"""Unrolls recurrent layers, with the projection of the input done once for all steps."""
+"""Recurrent layers become the chip's own LSTM or GRU, or else are unrolled."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,18 +6,37 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from knapper.compiler.lower.node import NodeReader
 from knapper.compiler.rewrite.engine import Maker, rule
+from knapper.device.layers.recurrence import (
+    BIAS,
+    FIRST_STATE,
+    FUNCTIONS,
+    LAST_MEMORY,
+    LENGTHS,
+    PEEPHOLES,
+    RECURRENT,
+    WEIGHTS,
+    has_plain_cell,
+)
+from knapper.device.targets.compiler import LONGEST_AXIS
 from knapper.graph.control import MAX_STEPS
-from knapper.graph.values import attribute, constant, operand, optional_operand, shape_of
+from knapper.graph.values import (
+    NAMED,
+    attribute,
+    constant,
+    is_used,
+    operand,
+    optional_operand,
+    shape_of,
+)
 
 _MAX_WEIGHTS = 2**27  # each step has its own copy of the recurrent ones
-_DEFAULT_FUNCTIONS = {
-    "RNN": ["Tanh"],
-    "GRU": ["Sigmoid", "Tanh"],
-    "LSTM": ["Sigmoid", "Tanh", "Tanh"],
-}
+# Unrolled steps can be int8, but the vendor's compiler takes quadratic time over them.
+_FEW_STEPS = 8
+_WHOLE = "whole"  # in the meta of a node that is to stay one layer
+_DEFAULT_FUNCTIONS = {"RNN": ["tanh"], **FUNCTIONS}
 _FUNCTIONS = {name.lower(): name for name in ("Sigmoid", "Tanh", "Relu", "Softsign")}
-_WEIGHTS, _RECURRENT, _BIAS, _LENGTHS, _FIRST_STATE, _PEEPHOLES = 1, 2, 3, 4, 5, 7
 
 State = list[ir.Value]
 
@@ -100,23 +119,30 @@ def _function_names(node: ir.Node) -> list[str]:
     return [_FUNCTIONS.get(name.lower(), "") for name in given]
 
 
-def _can_unroll(node: ir.Node, steps: int) -> bool:
-    fixed = (optional_operand(node, i) for i in (_WEIGHTS, _RECURRENT, _BIAS, _LENGTHS, _PEEPHOLES))
-    lengths = constant(optional_operand(node, _LENGTHS))
+def _is_fixed(node: ir.Node, steps: int) -> bool:
+    """Whether its weights are constant, and all its sequences have every step."""
+    fixed = (optional_operand(node, i) for i in (WEIGHTS, RECURRENT, BIAS, LENGTHS, PEEPHOLES))
+    lengths = constant(optional_operand(node, LENGTHS))
     return (
         all(value is None or constant(value) is not None for value in fixed)
         and (lengths is None or bool((lengths == steps).all()))
-        and all(_function_names(node))
         and 0 not in shape_of(operand(node, 0))
+    )
+
+
+def _can_unroll(node: ir.Node, steps: int) -> bool:
+    return (
+        _is_fixed(node, steps)
+        and all(_function_names(node))
         and steps <= MAX_STEPS
-        and steps * int(np.prod(shape_of(operand(node, _RECURRENT)))) <= _MAX_WEIGHTS
+        and steps * int(np.prod(shape_of(operand(node, RECURRENT)))) <= _MAX_WEIGHTS
     )
 
 
 def _run(node: ir.Node, make: Maker, x: ir.Value, direction: int) -> tuple[State, State]:
     """The hidden state of each step, and the last state. `x` is [steps, batch, features]."""
     weights, recurrent, biases, peepholes = (
-        _parameter(node, index, direction) for index in (_WEIGHTS, _RECURRENT, _BIAS, _PEEPHOLES)
+        _parameter(node, index, direction) for index in (WEIGHTS, RECURRENT, BIAS, PEEPHOLES)
     )
     assert weights is not None
     assert recurrent is not None
@@ -132,7 +158,7 @@ def _run(node: ir.Node, make: Maker, x: ir.Value, direction: int) -> tuple[State
     projected = make("Add", make("MatMul", rows, weights.T), total)
     state = []
     for index in range(2 if node.op_type == "LSTM" else 1):
-        if (given := optional_operand(node, _FIRST_STATE + index)) is None:
+        if (given := optional_operand(node, FIRST_STATE + index)) is None:
             state.append(make("Identity", np.zeros((batch, size))))
         else:
             part = make(
@@ -148,14 +174,73 @@ def _run(node: ir.Node, make: Maker, x: ir.Value, direction: int) -> tuple[State
     return history[::order], state
 
 
+def _can_stay_whole(node: ir.Node, make: Maker, steps: int) -> bool:
+    target, sizes = make.target, (*shape_of(operand(node, 0)), *shape_of(node.outputs[0]))
+    has_layer = target.has_float16.value and not target.first_generation
+    return (
+        has_layer
+        and max(sizes) <= LONGEST_AXIS
+        and _is_fixed(node, steps)
+        and has_plain_cell(NodeReader(node, {}))
+        # Settings that were saved from an unrolled build name its steps' tensors.
+        and f"{node.name}/Tanh" not in make.editor.graph.meta.get(NAMED, ())
+    )
+
+
+@rule(*FUNCTIONS)
+def keep_recurrence_whole(node: ir.Node, make: Maker) -> list[ir.Value] | None:
+    """A GRU or LSTM of over 8 steps -> the chip's own float16 layer, with the steps first."""
+    batch_first, is_reversed = (
+        attribute(node, "layout", 0),
+        attribute(node, "direction") == "reverse",
+    )
+    steps = shape_of(operand(node, 0))[batch_first]
+    if node.meta.get(_WHOLE) or steps <= _FEW_STEPS or not _can_stay_whole(node, make, steps):
+        return None
+
+    def swapped(value: ir.Value) -> ir.Value:
+        return make("Transpose", value, perm=[1, 0, 2]) if batch_first else value
+
+    def in_order(value: ir.Value) -> ir.Value:
+        return make("Gather", value, list(range(steps))[::-1], axis=0) if is_reversed else value
+
+    directions, _, size = shape_of(operand(node, RECURRENT))
+    x = in_order(swapped(operand(node, 0)))
+    first = [each and swapped(each) for each in node.inputs[FIRST_STATE:PEEPHOLES]]
+    wants_memory = any(map(is_used, node.outputs[LAST_MEMORY:]))
+    make.layer = node.name or node.op_type
+    every_step, *last = make.several(
+        3 if wants_memory else 1,
+        node.op_type,
+        x,
+        *(optional_operand(node, index) for index in (WEIGHTS, RECURRENT, BIAS)),
+        None,
+        *first,
+        hidden_size=size,
+        direction="bidirectional" if directions == 2 else "forward",
+        linear_before_reset=attribute(node, "linear_before_reset"),
+    )
+    make.nodes[-1].meta[_WHOLE] = True
+    ends = [
+        make("Slice", every_step, [step, direction], [step + 1, direction + 1], [0, 1])
+        for direction, step in enumerate([steps - 1, 0][:directions])
+    ]
+    hidden = make("Concat", *ends, axis=1) if directions == 2 else ends[0]
+    states = [make.reshape(hidden, shape_of(every_step)[1:]), *last[1:]]
+    every_step = in_order(every_step)
+    if batch_first:
+        every_step = make("Transpose", every_step, perm=[2, 0, 1, 3])
+    return [every_step, *map(swapped, states)]
+
+
 @rule(*_STEPS)
 def unroll_recurrence(node: ir.Node, make: Maker) -> list[ir.Value] | None:
     """RNN, GRU or LSTM -> one MatMul of the whole input, then a MatMul and gates for each step."""
     x, batch_first = operand(node, 0), attribute(node, "layout", 0)
-    if not _can_unroll(node, shape_of(x)[batch_first]):
+    if node.meta.get(_WHOLE) or not _can_unroll(node, shape_of(x)[batch_first]):
         return None
     x = make("Transpose", x, perm=[1, 0, 2]) if batch_first else x
-    directions = range(shape_of(operand(node, _WEIGHTS))[0])
+    directions = range(shape_of(operand(node, WEIGHTS))[0])
     histories, lasts = zip(*(_run(node, make, x, each) for each in directions), strict=True)
     every_step = [hidden for step in zip(*histories, strict=True) for hidden in step]
     results = []

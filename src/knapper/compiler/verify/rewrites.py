@@ -7,9 +7,11 @@ import numpy as np
 
 from knapper.compiler.partition.requests import requested_layers
 from knapper.compiler.quantize.qdq import is_prequantized
+from knapper.compiler.quantize.schemes import SCHEMES
 from knapper.compiler.rewrite import Rewritten, rewrite, unchanged
 from knapper.compiler.rewrite.families import ALL_RULES
 from knapper.compiler.rewrite.pruning import prune_channels
+from knapper.compiler.rewrite.recurrences import keep_recurrence_whole
 from knapper.compiler.verify.comparison import Reference, normalized
 from knapper.core.error_measures import differing_share, relative_error
 from knapper.core.errors import ModelError, OptionError
@@ -54,6 +56,8 @@ def rewrite_safely(
             return _Attempt(rewritten, f"fails ({str(cause).rstrip('.')})")
 
     disabled, notices = list(options.disabled_rules), []
+    if SCHEMES[options.quantized_type].for_tflite:  # whose accelerators take no float layer
+        disabled.append(keep_recurrence_whole.__name__)
     result = attempt(disabled)
     if result.fault and (bare := attempt(list(ALL_RULES))).fault:
         return unchanged(source.model, real), [

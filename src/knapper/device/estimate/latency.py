@@ -49,17 +49,19 @@ def estimate_as_it_is(program: Program, target: Target) -> LatencyEstimate:
             continue
         demand, *_ = demands = demands_of(work, target)
         parts = [times(each, DESIGN, speeds, mhz) for each in demands]
-        alone = split = sum(part.total for part in parts)
+        counts = [each.repeats for each in (work, *work.extras)]
+        alone = split = sum(n * part.total for n, part in zip(counts, parts, strict=True))
+        traffic = sum(n * each.traffic for n, each in zip(counts, demands, strict=True))
         if demand.cores > 1:
             split += times(demand, DESIGN, speeds, mhz, demand.cores).total - parts[0].total
         peak = peak_macs(target, work.reads[0].itemsize) * mhz if demand.cycles else 0
         layers.append(
             LayerEstimate(
                 layer=layer,
-                cycles=demand.cycles * runs,
+                cycles=demand.cycles * work.repeats * runs,
                 macs=macs[layer],
                 mac_use=macs[layer] / (peak * alone * runs) if peak else 0.0,
-                traffic=sum(each.traffic for each in demands) * runs,
+                traffic=traffic * runs,
                 bound="host" if work.kind == "host" else max(parts, key=lambda p: p.total).bound,
                 time_us=alone * runs,
                 split_time_us=split * runs,

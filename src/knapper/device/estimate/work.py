@@ -20,12 +20,13 @@ from knapper.device.layers.movement import (
     Transpose,
 )
 from knapper.device.layers.pooling import Pool
+from knapper.device.layers.recurrence import Recurrence
 from knapper.device.layers.reduction import Norm, Reduce, Softmax
 from knapper.device.layers.resize import Resize
 
 # How each layer on the NPU is costed.
 _KINDS: dict[str, tuple[type[Layer], ...]] = {
-    "product": (Conv, Linear, MatMul),
+    "product": (Conv, Linear, MatMul, Recurrence),
     "elementwise": (Binary, Activate, Convert),
     "pool": (Pool, Reduce),
     "normalize": (Norm,),
@@ -85,6 +86,7 @@ class Work:
     is_softmax: bool = False  # on the host
     matrices: int = 0  # of a product of two tensors, which the chip takes one by one
     extras: tuple["Work", ...] = ()  # what the compiler adds around the layer
+    repeats: int = 1  # of this piece, without its extras
 
 
 def describe(layer: Layer, on_host: bool, storage: Storage | None = None) -> Work:
@@ -93,7 +95,7 @@ def describe(layer: Layer, on_host: bool, storage: Storage | None = None) -> Wor
     work = _own_work(layer, on_host, storage)
     blocks = [(_stored(tensor, storage),) for tensor in storage.reordered.get(layer, ())]
     extras = tuple(Work("shuffle", block, block) for block in blocks)
-    return replace(work, extras=extras) if extras else work
+    return replace(work, extras=work.extras + extras) if extras else work
 
 
 def in_float16(work: Work) -> Work:
@@ -122,6 +124,8 @@ def _own_work(layer: Layer, on_host: bool, storage: Storage) -> Work:
     if on_host:
         is_softmax = isinstance(layer, Softmax)
         return Work("host", reads, writes, host_macs=layer.macs, is_softmax=is_softmax)
+    if isinstance(layer, Recurrence):
+        return _steps(layer)
     if isinstance(layer, Linear | MatMul):
         # The second operand takes the place of weights.
         reads, writes = _matrices(layer.inputs[:1]), _matrices(layer.outputs)
@@ -131,6 +135,28 @@ def _own_work(layer: Layer, on_host: bool, storage: Storage) -> Work:
     matrices = product.groups if product and isinstance(layer, MatMul) else 0
     kind = kind_of(type(layer))
     return Work(kind, reads, writes, product, _needs_table(layer), splits, matrices=matrices)
+
+
+def _steps(layer: Recurrence) -> Work:
+    """No timing of the chip's own operator is known, so it costs what its steps would."""
+    if layer.gives_memory:
+        return Work("free")
+    (steps, batch, features), (directions, width, size) = (layer.inputs[n].shape for n in (0, 2))
+    state, sums = (Block(size, batch, 2),), (Block(width, batch, 2),)
+    gates, rows = (Block(width - size, batch, 2),), steps * batch
+    curves, products_and_sums = (2, 4) if layer.cell == "lstm" else (1, 5)
+    each_step = [
+        Work("elementwise", gates, gates, table=True),
+        *[Work("elementwise", state, state, table=True)] * curves,
+        *[Work("elementwise", state * 2, state)] * products_and_sums,
+    ]
+    x, projected = (Block(features, rows, 2),), (Block(width, rows, 2),)
+    extras = [Work("product", x, projected, Product(rows, 1, features, width), repeats=directions)]
+    extras += [replace(work, repeats=steps * directions) for work in each_step]
+    recall = Product(batch, 1, size, width)
+    return Work(
+        "product", state + sums, sums, recall, extras=tuple(extras), repeats=steps * directions
+    )
 
 
 def fused_adds(program: Program, on_host: set[Layer]) -> dict[Layer, Layer]:

@@ -6,6 +6,7 @@ from knapper.device.layers import (
     host,
     movement,
     pooling,
+    recurrence,
     reduction,
     resize,
 )
@@ -27,6 +28,7 @@ __all__ = [
     "host",
     "movement",
     "pooling",
+    "recurrence",
     "reduction",
     "resize",
 ]

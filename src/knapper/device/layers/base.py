@@ -149,6 +149,11 @@ class OnnxNode(Protocol):
 
     def attribute(self, name: str, default: Any = None) -> Any: ...
 
+    def has_input(self, index: int) -> bool: ...
+
+    def gives(self, index: int) -> bool:
+        """Whether that output is used. `outputs` leaves out later ones that aren't."""
+
     def tensor(self, index: int) -> Tensor: ...
 
     def constant(self, index: int) -> np.ndarray:

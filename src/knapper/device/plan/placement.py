@@ -6,10 +6,12 @@ from knapper.device.layers import Layer, Program
 from knapper.device.layers.convolution import Conv, ConvTranspose, MatMul
 from knapper.device.layers.movement import Convert, Pad, Reshape, Slice, Transpose
 from knapper.device.layers.pooling import AvgPool, Pool
+from knapper.device.layers.recurrence import Recurrence
 from knapper.device.layers.reduction import Softmax
 from knapper.device.layers.resize import Resize
 from knapper.device.plan.ports import entrances
 from knapper.device.targets import Target
+from knapper.device.targets.compiler import LONGEST_AXIS
 from knapper.device.targets.refusal import Refusal
 from knapper.device.targets.target import OperatorLimits, WindowLimits
 
@@ -63,6 +65,10 @@ def _operator(layer: Layer, limits: OperatorLimits) -> Iterator[Refusal]:
         yield Refusal(
             "inner size", layer.inputs[0].shape[-1], f"up to {limits.largest_matmul_depth}"
         )
+    if isinstance(layer, Recurrence):
+        longest = max(*layer.inputs[0].shape, layer.output.shape[-1])
+        if longest > LONGEST_AXIS:
+            yield Refusal("longest axis", longest, f"up to {LONGEST_AXIS}")
 
 
 def _window(layer: Conv | Pool, limits: WindowLimits) -> Iterator[Refusal]:

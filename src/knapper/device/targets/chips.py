@@ -117,7 +117,7 @@ _RV1106 = Target(
     limits=Fact(
         replace(
             _LIMITS,
-            missing_layers=_LIMITS.missing_layers | {"div", "gather", "min", "norm"},
+            missing_layers=_LIMITS.missing_layers | {"div", "gather", "min", "norm", "recurrence"},
             missing_functions=_LIMITS.missing_functions | {"mish"},
             exponents=(0, 1, 2, 3),
             float16_only=frozenset(),

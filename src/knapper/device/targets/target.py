@@ -70,7 +70,7 @@ class OperatorLimits:
     exponents: tuple[float, ...] = (0, 1, 2, 3, 0.5, -0.5)
     missing_functions: frozenset[str] = frozenset({"exp", "log", "sqrt", "erf"})
     missing_layers: frozenset[str] = frozenset({"reduce"})
-    float16_only: frozenset[str] = frozenset({"div", "norm"})
+    float16_only: frozenset[str] = frozenset({"div", "norm", "recurrence"})
     transposes: tuple[tuple[int, ...], ...] | None = None  # None: every permutation
     unaligned_transpose: int | None = 8192  # the most groups of 8 values, if rows end inside one
 

@@ -104,6 +104,7 @@ KINDS: dict[str, Kind] = {
     "linear": lambda g: g("Gemm", g.input((1, 64)), (64, 32), (32,)),
     "linear_rows": lambda g: g("Add", g("MatMul", g.input((1, 12, 64)), (64, 32)), (32,)),
     "matmul": _binary("MatMul", (1, 16, 16, 8)),
+    "lstm": lambda g: g("LSTM", g.input((12, 1, 16)), (1, 64, 16), (1, 64, 16), hidden_size=16),
     "add": _binary("Add"),
     "sub": _binary("Sub"),
     "mul": _binary("Mul", (1, 16, 1, 1)),

@@ -16,8 +16,8 @@ from knapper.device.layers import Layer, Program, Tensor
 from knapper.device.targets import find_target
 
 _NOISE = "Unkown op target"  # sic; also printed for builds that are fine
-_HEAVY = re.compile("Conv|MatMul|Gemm|Softmax|Norm|Attention")
-_HEAVY_LAYERS = ("conv", "conv_transpose", "linear", "matmul", "softmax", "norm")
+_HEAVY = re.compile("Conv|MatMul|Gemm|Softmax|Norm|Attention|LSTM|GRU")
+_HEAVY_LAYERS = ("conv", "conv_transpose", "linear", "matmul", "softmax", "norm", "recurrence")
 _BLAME = re.compile(r"add disable_rules=\['(\w+)'\]|The '(\w+)' rule .* infinite loop")
 _FOREIGN = re.compile(r"No lowering found for: (\S+), node type = (\w+)")
 
