@@ -1,5 +1,6 @@
 """Packs the buffers into one arena, where those that are never alive together share space."""
 
+import bisect
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -75,23 +76,38 @@ def pack(buffers: Iterable[Buffer]) -> int:
 def _place(ordered: list[Buffer]) -> int:
     """Each at the lowest offset that is free all its life."""
     firsts, lasts = np.array([(b.first, b.last) for b in ordered], np.int64).reshape(-1, 2).T.copy()
+    starts, ends = np.zeros((2, len(ordered)), np.int64)
     for count, buffer in enumerate(ordered):
         rivals = np.flatnonzero((firsts[:count] <= buffer.last) & (lasts[:count] >= buffer.first))
-        buffer.offset = 0
-        for offset, size in sorted((ordered[i].offset, ordered[i].size) for i in rivals):
-            if offset - buffer.offset >= buffer.size:
-                break
-            buffer.offset = max(buffer.offset, offset + size)
-    return max((buffer.offset + buffer.size for buffer in ordered), default=0)
+        buffer.offset = _lowest_gap(starts[rivals], ends[rivals], buffer.size)
+        starts[count], ends[count] = buffer.offset, buffer.offset + buffer.size
+    return int(ends.max(initial=0))
+
+
+def _lowest_gap(starts: np.ndarray, ends: np.ndarray, size: int) -> int:
+    """Between ranges that may overlap. With both ends sorted, a gap lies between neighbours."""
+    if not len(starts):
+        return 0
+    starts.sort()
+    ends.sort()
+    if starts[0] >= size:
+        return 0
+    (gaps,) = (starts[1:] - ends[:-1] >= size).nonzero()
+    return int(ends[gaps[0] if len(gaps) else -1])
 
 
 def verify(buffers: Iterable[Buffer]) -> None:
+    """Each is compared with its neighbours in memory at the time when it comes alive."""
+    changes = [(b.first, True, b) for b in buffers if b.size]
+    changes += [(b.last + 1, False, b) for _, _, b in changes]
     alive: list[Buffer] = []
-    for buffer in sorted(buffers, key=lambda each: each.first):
-        alive = sorted(
-            [b for b in alive if b.last >= buffer.first] + [buffer], key=lambda b: b.offset
-        )
-        for lower, upper in itertools.pairwise(alive):
+    for _, begins, buffer in sorted(changes, key=lambda change: change[:2]):
+        place = bisect.bisect_left(alive, buffer.offset, key=lambda each: each.offset)
+        if not begins:
+            del alive[place]
+            continue
+        alive.insert(place, buffer)
+        for lower, upper in itertools.pairwise(alive[max(place - 1, 0) : place + 2]):
             assert lower.offset + lower.size <= upper.offset, f"{lower} overlaps {upper}"
 
 

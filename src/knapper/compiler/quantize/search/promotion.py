@@ -1,14 +1,18 @@
 """Orders the layers by how much noise float16 would remove for the time that it costs."""
 
 import heapq
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from knapper.compiler.quantize.guards import guarding_layers
 from knapper.device.layers import Layer, Program, Tensor
 
 _LEAST_US = 0.01
+# A hub has more neighbours than this, as has the Concat that joins the steps of a long loop.
+_HUB_SIZE = 128
+_HUB_UPDATES = 8  # how often its own share is worked out anew while all of them are promoted
+_LAST_READERS = 2
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,9 @@ def rounding_sources(
 class Ranking:
     """Ranks candidates by gain per cost. Neighbours share conversions, so taking one candidate
     changes the cost of others, and those are ranked again.
+
+    To do so for each neighbour of a hub would take quadratic time or worse. So the hubs' own share
+    of a candidate is kept, and may lag behind until that candidate is taken.
     """
 
     def __init__(
@@ -89,6 +96,9 @@ class Ranking:
         for layer in program.layers:
             for tensor in _computed(layer) if layer.device == "npu" else ():
                 self._touching[tensor].append(layer)
+        self._narrow_uses = Counter(
+            tensor for tensor, layers in self._touching.items() for e in layers if e not in wide
+        )
 
         self._sources: defaultdict[Layer, list[NoiseSource]] = defaultdict(list)
         bundles: dict[frozenset[Layer], None] = {}
@@ -107,6 +117,11 @@ class Ranking:
         for number, bundle in enumerate(self._bundles):
             for layer in bundle:
                 self._holding[layer].append(number)
+        sizes = {e: len(e.inputs) + len(self._sources[e]) for e in program.layers}
+        self._hubs = {layer: size for layer, size in sizes.items() if size > _HUB_SIZE}
+        self._hub_uses = {hub: _uses([hub]) for hub in self._hubs}
+        self._hub_shares: dict[frozenset[Layer], tuple[float, float]] = {}
+        self._missed = Counter[Layer]()  # by each hub, the changes beside it since its last update
 
     def candidates(self, acceptable: Callable[[Candidate], bool]) -> Iterator[Candidate]:
         """Yields the best first. A candidate counts as taken once it is yielded."""
@@ -124,47 +139,75 @@ class Ranking:
                 priority = -candidate.gain / cost if cost > _LEAST_US else -float("inf")
                 heapq.heappush(heap, (priority, number, version))
 
+        self._hub_shares.clear()
         for number in range(len(self._bundles)):
             rank(number)
         while heap:
             _, number, version = heapq.heappop(heap)
             if ranked[number][0] != version or not acceptable(candidate := ranked[number][1]):
                 continue
-            self._wide |= candidate.layers
-            near = {
-                x
-                for promoted in candidate.layers
-                for t in _computed(promoted)
-                for x in self._touching[t]
-            }
-            near.update(
-                x
-                for promoted in candidate.layers
-                for s in self._sources[promoted]
-                for x in s.layers
-            )
+            if not self._hubs.keys().isdisjoint(candidate.layers):
+                self._hub_shares.clear()
+                if not acceptable(candidate := self._evaluate(candidate.layers)):
+                    continue
+            near = self._promote(candidate.layers)
             for other in {each for layer in near for each in self._holding[layer]}:
                 rank(other)
             yield candidate
 
+    def _promote(self, layers: frozenset[Layer]) -> set[Layer]:
+        """Returns the layers whose candidates must be ranked again."""
+        self._wide |= layers
+        near = {x for each in layers for source in self._sources[each] for x in source.layers}
+        for tensor, count in _uses(layers).items():
+            touching, before = self._touching[tensor], self._narrow_uses[tensor]
+            self._narrow_uses[tensor] -= count
+            # Between the first and the last of many readers, its conversion stays as it is.
+            is_midway = before < len(touching) and before - count > _LAST_READERS
+            if len(touching) <= _HUB_SIZE or not is_midway:
+                near.update(touching)
+        for hub in near & self._hubs.keys() - layers:
+            self._missed[hub] += 1
+            if hub in self._wide or self._missed[hub] * _HUB_UPDATES < self._hubs[hub]:
+                near.remove(hub)
+            else:
+                self._missed[hub] = 0
+                self._hub_shares.clear()
+        return near | layers
+
     def _evaluate(self, bundle: frozenset[Layer]) -> Candidate:
         new = bundle - self._wide
-        sources = {id(source): source for layer in new for source in self._sources[layer]}
-        gains = [s.noise for s in sources.values() if s.layers - new <= self._wide]
-        times = [self._costs.layers[layer] for layer in new]
-        for tensor in {tensor for layer in new for tensor in _computed(layer)}:
-            change = self._converted(tensor, new) - self._converted(tensor, frozenset())
+        hubs = frozenset(layer for layer in new if layer in self._hubs)
+        gain, cost = self._share(new - hubs, hubs)
+        if hubs:
+            if hubs not in self._hub_shares:
+                self._hub_shares[hubs] = self._share(hubs, frozenset())
+            gain, cost = gain + self._hub_shares[hubs][0], cost + self._hub_shares[hubs][1]
+        return Candidate(new, gain, cost, sum(layer.macs for layer in new))
+
+    def _share(self, layers: frozenset[Layer], others: frozenset[Layer]) -> tuple[float, float]:
+        """The gain and the cost of promoting `layers` as well as `others`."""
+        both = layers | others
+        sources = {id(source): source for layer in layers for source in self._sources[layer]}
+        gains = [s.noise for s in sources.values() if s.layers - both <= self._wide]
+        times = [self._costs.layers[layer] for layer in layers]
+        for tensor, count in _uses(layers).items():
+            left = self._narrow_uses[tensor]
+            left -= sum(self._hub_uses[hub][tensor] for hub in others)
+            change = self._converted(tensor, left - count) - self._converted(tensor, left)
             times.append(change * self._costs.conversions.get(tensor, 0))
         # Sorted, since a set's order would change the last bits from run to run.
-        return Candidate(
-            new, sum(sorted(gains)), sum(sorted(times)), sum(layer.macs for layer in new)
-        )
+        return sum(sorted(gains)), sum(sorted(times))
 
-    def _converted(self, tensor: Tensor, new: frozenset[Layer]) -> bool:
-        kinds = {layer in self._wide or layer in new for layer in self._touching[tensor]}
+    def _converted(self, tensor: Tensor, narrow_uses: int) -> bool:
+        narrow, wide = narrow_uses > 0, narrow_uses < len(self._touching[tensor])
         if tensor in self._ports:
-            kinds.add(tensor in self._wide_ports)
-        return len(kinds) > 1
+            return narrow if tensor in self._wide_ports else wide
+        return narrow and wide
+
+
+def _uses(layers: Iterable[Layer]) -> Counter[Tensor]:
+    return Counter(tensor for layer in layers for tensor in _computed(layer))
 
 
 def _computed(layer: Layer) -> list[Tensor]:
