@@ -4,10 +4,10 @@
 
 namespace knapper {
 namespace {
-constexpr int64_t kTransposeTile = 64;
+constexpr int64_t kTransposeTile = 64, kShortestTransposedRow = 8;
 }
 
-LoopNest::LoopNest(std::vector<View> views, int64_t shortest_row) : views_(std::move(views)) {
+LoopNest::LoopNest(std::vector<View> views) : views_(std::move(views)) {
   const Dims& shape = views_[0].shape;
   for (const View& view : views_) require(view.shape == shape, "its shapes don't agree");
   std::vector<Axis> axes;
@@ -38,22 +38,23 @@ LoopNest::LoopNest(std::vector<View> views, int64_t shortest_row) : views_(std::
   });
   const bool transposing = dense_in_source != axes_.begin() && dense_in_source != axes_.end();
   if (transposing) std::rotate(axes_.begin() + 1, dense_in_source, dense_in_source + 1);
-  if (transposing) shortest_row = std::max<int64_t>(shortest_row, 8);
-  if (axes_[0].size < shortest_row && axes_[1].size > axes_[0].size) std::swap(axes_[0], axes_[1]);
+  // A picture's planes are read along their length.
+  if (transposing && axes_[0].size < std::min(kShortestTransposedRow, axes_[1].size)) {
+    std::swap(axes_[0], axes_[1]);
+  }
 
   Axis &cols = axes_[0], &rows = axes_[1];
   const int64_t widest =
-      transposing ? std::max(kTransposeTile, kBlockSize / rows.size) : kBlockSize;
+      transposing
+          ? std::max(kTransposeTile, kBlockSize / rows.size / kTransposeTile * kTransposeTile)
+          : kBlockSize;
   cols.tile = std::min(cols.size, widest);
   rows.tile = std::min(rows.size, kBlockSize / cols.tile);
   for (const Axis& axis : axes_) block_count_ *= divide_up(axis.size, axis.tile);
 }
 
-bool LoopNest::rows_are_dense() const {
-  for (int v = 0; v < size(); ++v) {
-    if (axes_[0].steps[v] != views_[v].item_size()) return false;
-  }
-  return true;
+bool LoopNest::repeats_along_rows(int operand) const {
+  return axes_[0].size > 1 && axes_[0].steps[operand] == 0;
 }
 
 void LoopNest::locate(const Workspace& workspace, int64_t index, Block* blocks) const {

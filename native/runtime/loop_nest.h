@@ -14,13 +14,13 @@ class LoopNest {
   static constexpr int kMaxOperands = 4;
   static constexpr int64_t kBlockSize = 2048;  // elements; a few float copies fit the L1 cache
 
-  // The first view is the destination, and decides the order of the loops. Rows shorter than
-  // `shortest_row` are exchanged for columns.
-  LoopNest(std::vector<View> views, int64_t shortest_row);
+  // The first view is the destination, and decides the order of the loops.
+  explicit LoopNest(std::vector<View> views);
 
   const View& view(int operand) const { return views_[operand]; }
   int size() const { return int(views_.size()); }
-  bool rows_are_dense() const;
+  // Whether each row of its blocks is one value.
+  bool repeats_along_rows(int operand) const;
 
   // Calls body(blocks), with one block per view.
   template <class Body>

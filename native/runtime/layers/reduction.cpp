@@ -1,44 +1,17 @@
 // Softmax, norms and reductions: the chosen axes become rows, which are worked on in float32.
-// The sums are taken here, in one fixed order, so that every instruction set gives the same bits.
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/row_kernels.h"
 #include "runtime/layers/layers.h"
 
 namespace knapper {
 namespace {
 
 constexpr int64_t kBlockSize = 2048;
-constexpr int kChains = 16;
-
-template <class Term>
-float sum_of(const float* values, int64_t count, Term term) {
-  float total = 0;
-  int64_t i = 0;
-  if (count >= kChains) {
-    float chains[kChains] = {};
-    for (; i + kChains <= count; i += kChains) {
-      for (int c = 0; c < kChains; ++c) chains[c] += term(values[i + c]);
-    }
-    for (float chain : chains) total += chain;
-  }
-  for (; i < count; ++i) total += term(values[i]);
-  return total;
-}
-
-float sum_of(const float* values, int64_t count) {
-  return sum_of(values, count, [](float x) { return x; });
-}
-
-float largest(const float* values, int64_t count) {
-  float chains[4] = {values[0], values[0], values[0], values[0]};
-  int64_t i = 0;
-  for (; i + 4 <= count; i += 4) {
-    for (int c = 0; c < 4; ++c) chains[c] = std::max(chains[c], values[i + c]);
-  }
-  for (; i < count; ++i) chains[0] = std::max(chains[0], values[i]);
-  return *std::max_element(chains, chains + 4);
-}
+constexpr int64_t kRowsAbreast = 4;  // as the kernels take them
+constexpr int64_t kLongestAbreast = 8192;
+constexpr int64_t kSmallestTransposed = 16;
 
 // The layer's axes moved to the end, so that a tensor is a matrix with a row per position.
 class Rows {
@@ -66,28 +39,36 @@ class Rows {
     return matrix(layer_.staged_input(view, order_), length_).value();
   }
 
-  // Calls body(workspace, values, first row, rows, spare floats). It leaves `result_length` values
-  // per row, packed from the start.
+  // Calls body(workspace, rows, the first's index, spare buffers, their pitch). It leaves
+  // `result_length` values per row, packed from the start.
   template <class Body>
-  void transform(const Dims& result_shape, int64_t result_length, Body body) {
+  void transform(const Dims& result_shape, int64_t result_length, int spares, Body body) {
     const auto result = layer_.output().reshaped(result_shape);
     require(result.has_value(), "its output has the wrong shape");
     auto source = matrix(input_, length_), destination = matrix(*result, result_length);
+    // Transposing a whole tensor is far faster than gathering its rows one by one.
+    if (source && is_transposed(*source)) source.reset();
+    if (destination && is_transposed(*destination)) destination.reset();
     if (!source) source = matrix(layer_.staged_input(input_, order_), length_);
     if (!destination) destination = matrix(layer_.staged_output(*result, order_), result_length);
-    const int64_t count = count_, height = std::max<int64_t>(kBlockSize / length_, 1);
+    const int64_t count = count_, length = length_;
+    const int64_t height = std::min(
+        count,
+        length > kLongestAbreast ? 1 : round_up(divide_up(kBlockSize, length), kRowsAbreast));
     const int64_t pitch = round_up(height * length_ + kRowSlack, 16);
-    const View buffers = layer_.scratch(plain(Type::f32), {divide_up(count, height), 2 * pitch});
+    const View buffers =
+        layer_.scratch(plain(Type::f32), {divide_up(count, height), (1 + spares) * pitch});
     const Kernels& kernels = layer_.kernels;
     layer_.add([=, &kernels, from = *source, to = *destination](const Workspace& workspace) {
       const int64_t grain = divide_up(kThreadGrain / 4, pitch);
       workspace.pool.for_ranges(buffers.shape[0], grain, [&](int64_t begin, int64_t end) {
-        float* values = reinterpret_cast<float*>(workspace.address(buffers)) + begin * 2 * pitch;
+        auto* values =
+            reinterpret_cast<float*>(workspace.address(buffers) + begin * buffers.steps[0]);
         for (int64_t first = begin * height; first < std::min(end * height, count);
              first += height) {
           const int64_t rows = std::min(height, count - first);
           kernels.widen(block(workspace, from, first, rows), from.coding, values);
-          body(workspace, values, first, rows, values + pitch);
+          body(workspace, FloatRows{values, rows, length}, first, values + pitch, pitch);
           kernels.narrow(values, to.coding, block(workspace, to, first, rows));
         }
       });
@@ -103,6 +84,11 @@ class Rows {
   }
 
  private:
+  static bool is_transposed(const View& matrix) {
+    return matrix.dense_along(0) && !matrix.dense_along(1) &&
+           std::min(matrix.shape[0], matrix.shape[1]) >= kSmallestTransposed;
+  }
+
   std::optional<View> matrix(const View& view, int64_t length) const {
     return view.transposed(order_).reshaped({count_, length});
   }
@@ -117,71 +103,59 @@ class Rows {
 
 void build_softmax(LayerBuilder& layer) {
   Rows rows(layer);
-  const int64_t length = rows.length();
   const bool logarithm = layer.record.integer("log", 0, 1);
-  const Kernels& kernels = layer.kernels;
-  rows.transform(
-      rows.shape(), length,
-      [=, &kernels](const Workspace&, float* values, int64_t, int64_t count, float* spare) {
-        float* const end = values + count * length;
-        for (float* row = values; row < end; row += length) {
-          const float top = largest(row, length);
-          for (int64_t i = 0; i < length; ++i) row[i] -= top;
-        }
-        float* powers = logarithm ? spare : values;
-        if (logarithm) std::copy(values, end, powers);
-        kernels.activate({Function::exp, 0, 0}, powers, count * length);
-        for (float* row = values; row < end; row += length, powers += length) {
-          float total[1 + kRowSlack] = {sum_of(powers, length)};
-          if (logarithm) kernels.activate({Function::log, 0, 0}, total, 1);
-          const float factor = logarithm ? 1 : 1 / total[0], shift = logarithm ? total[0] : 0;
-          for (int64_t i = 0; i < length; ++i) row[i] = row[i] * factor - shift;
-        }
-      });
+  const RowKernels* kernels = layer.kernels.rows;
+  rows.transform(rows.shape(), rows.length(), logarithm,
+                 [=](const Workspace&, const FloatRows& some, int64_t, float* spare, int64_t) {
+                   logarithm ? kernels->log_softmax(some, spare) : kernels->softmax(some);
+                 });
 }
 
 void build_norm(LayerBuilder& layer) {
   Rows rows(layer);
-  const int64_t length = rows.length();
   const bool centre = layer.record.integer("centre", 0, 1);
   const float epsilon = layer.record.real("epsilon");
   const View scale = rows.parameter(1), bias = rows.parameter(2);
   const Kernels& kernels = layer.kernels;
-  rows.transform(rows.shape(), length,
-                 [=, &kernels](const Workspace& workspace, float* values, int64_t first,
-                               int64_t count, float* spare) {
-                   for (float* row = values; row < values + count * length; row += length) {
-                     const float mean = centre ? sum_of(row, length) / float(length) : 0;
-                     const float squares =
-                         sum_of(row, length, [=](float x) { return (x - mean) * (x - mean); });
-                     const float factor = 1 / std::sqrt(squares / float(length) + epsilon);
-                     for (int64_t i = 0; i < length; ++i) row[i] = (row[i] - mean) * factor;
-                   }
-                   kernels.widen(Rows::block(workspace, scale, first, count), scale.coding, spare);
-                   kernels.combine(Operator::mul, values, spare, count * length);
-                   kernels.widen(Rows::block(workspace, bias, first, count), bias.coding, spare);
-                   kernels.combine(Operator::add, values, spare, count * length);
-                 });
+  const auto body = [=, &kernels](const Workspace& workspace, const FloatRows& some, int64_t first,
+                                  float* spare, int64_t pitch) {
+    // Gives the pitch of the rows, which is 0 if they are all alike.
+    const auto widen = [&](const View& parameter, float* to) {
+      const int64_t count = parameter.steps[0] ? some.count : 1;
+      kernels.widen(Rows::block(workspace, parameter, first, count), parameter.coding, to);
+      return count > 1 ? some.length : 0;
+    };
+    float *scales = spare, *biases = spare + pitch;
+    kernels.rows->norm(
+        some, {centre, epsilon, scales, biases, widen(scale, scales), widen(bias, biases)});
+  };
+  rows.transform(rows.shape(), rows.length(), 2, body);
 }
 
 void build_reduce(LayerBuilder& layer) {
-  using Reducer = float (*)(const float*, int64_t);
-  const auto reducer = layer.choice<Reducer>(
-      "function",
-      {{"sum", sum_of},
-       {"mean", [](const float* row, int64_t n) { return sum_of(row, n) / float(n); }},
-       {"max", largest},
-       {"min", [](const float* row, int64_t n) { return *std::min_element(row, row + n); }},
-       {"l2", [](const float* row, int64_t n) {
-          return std::sqrt(sum_of(row, n, [](float x) { return x * x; }));
-        }}});
+  enum class Ending { none, share, root };
+  struct Reducer {
+    void (*kernel)(const FloatRows&);
+    Ending ending;
+  };
+  const RowKernels& kernels = *layer.kernels.rows;
+  const auto reducer =
+      layer.choice<Reducer>("function", {{"sum", {kernels.sums, Ending::none}},
+                                         {"mean", {kernels.sums, Ending::share}},
+                                         {"max", {kernels.maxima, Ending::none}},
+                                         {"min", {kernels.minima, Ending::none}},
+                                         {"l2", {kernels.sums_of_squares, Ending::root}}});
   Rows rows(layer);
-  const int64_t length = rows.length();
   Dims reduced = rows.shape();
   for (int64_t axis : layer.record.ints("axes", 0, kMaxRank)) reduced[axis] = 1;
-  rows.transform(reduced, 1, [=](const Workspace&, float* values, int64_t, int64_t count, float*) {
-    for (int64_t row = 0; row < count; ++row) values[row] = reducer(values + row * length, length);
-  });
+  rows.transform(reduced, 1, 0,
+                 [=](const Workspace&, const FloatRows& some, int64_t, float*, int64_t) {
+                   reducer.kernel(some);
+                   for (float* x = some.values;
+                        reducer.ending != Ending::none && x < some.values + some.count; ++x) {
+                     *x = reducer.ending == Ending::share ? *x / float(some.length) : std::sqrt(*x);
+                   }
+                 });
 }
 
 }  // namespace knapper
