@@ -43,31 +43,6 @@ bool spin_until(Condition holds, Clock::duration greedy_time) {
   return true;
 }
 
-// Where threads sleep until a condition on atomics holds. Ringing is free while nobody does.
-class Bell {
- public:
-  template <class Condition>
-  void sleep_until(Condition holds) {
-    std::unique_lock<std::mutex> lock(mutex_);
-    ++sleepers_;
-    rung_.wait(lock, holds);
-    --sleepers_;
-  }
-
-  void ring() {
-    if (sleepers_ == 0) return;
-    {
-      const std::lock_guard<std::mutex> after_the_last_check(mutex_);
-    }
-    rung_.notify_all();
-  }
-
- private:
-  std::atomic<int> sleepers_{0};
-  std::mutex mutex_;
-  std::condition_variable rung_;
-};
-
 }  // namespace
 
 // Each thread has a queue of neighbouring ranges, so that it keeps meeting the data it wrote in the
@@ -124,6 +99,31 @@ class ThreadPool::Crew {
   }
 
  private:
+  // Where threads sleep until a condition on atomics holds. Ringing is free while nobody does.
+  class Bell {
+   public:
+    template <class Condition>
+    void sleep_until(Condition holds) {
+      std::unique_lock<std::mutex> lock(mutex_);
+      ++sleepers_;
+      rung_.wait(lock, holds);
+      --sleepers_;
+    }
+
+    void ring() {
+      if (sleepers_ == 0) return;
+      {
+        const std::lock_guard<std::mutex> after_the_last_check(mutex_);
+      }
+      rung_.notify_all();
+    }
+
+   private:
+    std::atomic<int> sleepers_{0};
+    std::mutex mutex_;
+    std::condition_variable rung_;
+  };
+
   struct alignas(64) Queue {
     std::atomic<uint64_t> ends{0};  // the first range in the high half, the end in the low
 
