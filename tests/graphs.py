@@ -157,7 +157,7 @@ def instruction_sets():
     graph = Graph()
     data = graph.returning(graph.Relu(graph.input(1))).convert("float16").model._session.data
     found = ["scalar"]
-    for isa in ("avx2", "avx512", "neon", "dotprod"):
+    for isa in ("avx2", "avxvnni", "avx512", "neon", "dotprod"):
         try:
             found.append(Engine(data, "the probe", 1, isa).isa)
         except OptionError:

@@ -128,6 +128,8 @@ KNAPPER_API void knapper_internal_set_custom(knapper_model* model, CustomCallbac
 // What the callback returned, if that is why this thread's last call failed.
 KNAPPER_API int64_t knapper_internal_custom_failure(void) { return last_custom_failure; }
 
+KNAPPER_API void knapper_internal_assume_avx_vnni(void) { assume_avx_vnni(); }
+
 KNAPPER_API const char* knapper_internal_isa(const knapper_model* model) {
   return model->context()->program().kernels.name;
 }

@@ -60,6 +60,15 @@ struct Activation {
 
 enum class Operator { add, sub, mul, div, max, min, prelu };
 
+// A sum or a conversion that takes a layer's outputs, rounded as if they had been stored.
+struct Follower {
+  Coding output;  // int8 or float16, as is the addend
+  bool adds;
+  Coding addend;
+  int64_t addend_offset;  // from an output's address
+  float low, high;        // where real values stop, or codes
+};
+
 // Turns a layer's sums into its stored outputs.
 struct Epilogue {
   const float* multipliers;  // per channel for integer sums; null for float sums
@@ -67,6 +76,8 @@ struct Epilogue {
   Coding output;  // f32 stands for the sums as they are: int32 or float
   bool direct;    // the multipliers lead straight to int8 codes, which stop at low and high
   int32_t low, high;
+  const Follower* follower = nullptr;  // then the outputs' addresses are the follower's
+  const Byte* discarded = nullptr;     // an address that stands for no output, and has no addend
 };
 
 // How a kernel wants its weights: w, w + 128, w - zero point, or real values.
@@ -84,6 +95,7 @@ struct GemmTask {
   const void* bias;            // per channel: int32 for int8, double for int16, or float
   const int32_t* zero_points;  // of 8-bit weights, plus 128
   const Epilogue* epilogue;
+  Byte* scratch = nullptr;  // if the kernel asks for it
 };
 
 // One panel's products for some Winograd tiles, as [point][tile][channel].
@@ -113,6 +125,7 @@ struct GemmKernel {
   void (*stage)(const Block& source, Byte* dense);  // null: operands are read as stored
   void (*run)(const GemmTask&);
   WinogradKernel small_winograd, large_winograd;
+  int64_t (*scratch_size)(int64_t rows, int64_t segments, int64_t length) = nullptr;
 };
 
 // One output row of a depthwise convolution.
@@ -130,6 +143,21 @@ struct DepthwiseTask {
 };
 constexpr int kDepthwiseGroup = 16;
 
+// What a group's weights are in place of single taps.
+enum class TapFormat {
+  // Three columns of w + 128, a byte per row, and then such a column of zero points.
+  columns,
+  // Pairs of w - zero point: each column's upper two, then 0 and the lowest row's three. The
+  // channels' order is 0-3, 8-11, 4-7, 12-15.
+  pairs
+};
+
+// Optional, for int8 at strides 1 and 2 without dilation.
+struct Depthwise3x3 {
+  TapFormat format;
+  void (*run)(const DepthwiseTask&);
+};
+
 // The part of a pooling window that lies inside the input. Each element is a pixel's channels.
 struct Window {
   Block pixels;
@@ -144,18 +172,16 @@ struct Kernels {
   void (*narrow)(const float* values, const Coding&, const Block& destination);
   void (*activate)(const Activation&, float* values, int64_t count);
   void (*combine)(Operator, float* values, const float* operands, int64_t count);
-  // widen, add and narrow, to codes from low to high, in one pass over int8 blocks with dense rows
-  void (*add_i8)(const Block* blocks, const Coding* codings, int32_t low, int32_t high);
   void (*max_window_i8)(const Window&, Byte* output);
   void (*reduce_window)(const Window&, const Coding&, Operator add_or_max, float* values);
   void (*depthwise_i8)(const DepthwiseTask&);
   void (*depthwise_f16)(const DepthwiseTask&);
   void (*depthwise_i16)(const DepthwiseTask&);
-  // Optional, for strides 1 and 2 without dilation. In place of taps its weights have three columns
-  // of w + 128, a byte per row, and then such a column of zero points.
-  void (*depthwise_3x3_i8)(const DepthwiseTask&);
+  Depthwise3x3 depthwise_3x3_i8;
   GemmKernel gemm_i8, gemm_f16, gemm_i16;
   const RowKernels* rows;
+  // Optional. It first prepares each block of rows, and so is the faster for many channels.
+  const GemmKernel* wide_gemm_i8 = nullptr;
 };
 
 float half_to_float(uint16_t bits);
@@ -163,6 +189,7 @@ uint16_t float_to_half(float value);
 
 const Kernels& scalar_kernels();
 const Kernels& avx2_kernels();
+const Kernels& avxvnni_kernels();
 const Kernels& avx512_kernels();
 const Kernels& neon_kernels();
 const Kernels& dotprod_kernels();

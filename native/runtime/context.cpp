@@ -235,7 +235,9 @@ void Context::run(double* seconds) {
       sessions_[i]->run(memory, raw_[i]);
       next = segments[i].end_layer;
     }
-    for (const Step& step : program_->layers[layer]) step(memory);
+    const std::vector<Step>& joined = program_->joined[layer];
+    for (const Step& step : joined.empty() ? program_->layers[layer] : joined) step(memory);
+    if (!joined.empty()) ++next;
     if (seconds) seconds[layer] += std::chrono::duration<double>(Clock::now() - start).count();
   }
   turn.leave();

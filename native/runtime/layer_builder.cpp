@@ -35,7 +35,16 @@ const Tensor& LayerBuilder::constant(size_t index) const {
   return tensor(index);
 }
 
-View LayerBuilder::input(size_t index) { return tensor(index).readable(heap); }
+View LayerBuilder::input(size_t index) {
+  return index == 0 && copied_input_ ? *copied_input_ : tensor(index).readable(heap);
+}
+
+const Byte* LayerBuilder::packed(int64_t size, const std::function<void(Byte*)>& pack) {
+  if (!follower_) pieces_.push_back({packed_weights_.next(heap, size, pack), size});
+  require(pieces_used_ < pieces_.size() && pieces_[pieces_used_].size == size,
+          "its packed weights don't agree");
+  return pieces_[pieces_used_++].data;
+}
 
 Activation LayerBuilder::activation() const {
   if (!record.has("activation")) return kNoActivation;
@@ -98,6 +107,22 @@ void LayerBuilder::copy(const View& destination, const View& source) {
 std::vector<Step> LayerBuilder::finish() {
   steps_.insert(steps_.end(), closing_steps_.rbegin(), closing_steps_.rend());
   return std::move(steps_);
+}
+
+void LayerBuilder::restart(const Follower& follower, const View& output, bool copies_input) {
+  steps_.clear();
+  closing_steps_.clear();
+  scratch_size_ = pieces_used_ = 0;
+  follower_ = &(*heap.allocate<Follower>(1) = follower);
+  followed_output_ = output;
+  if (!copies_input) return;
+  // With its strides, on which the packing depends.
+  View view = input(0);
+  const Dims bytes = {view.extent()};
+  const View copied = scratch(plain(Type::i8), bytes);
+  copy(copied, dense_view(copied.coding, view.space, view.offset, bytes));
+  view.space = copied.space, view.offset = copied.offset;
+  copied_input_ = view;
 }
 
 }  // namespace knapper

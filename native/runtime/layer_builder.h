@@ -25,7 +25,9 @@ class LayerBuilder {
   size_t input_count() const { return inputs_.size(); }
   const Tensor& constant(size_t index) const;
   View input(size_t index);
-  View output() const { return output_->in_arena(); }
+  View own_output() const { return output_->in_arena(); }
+  View output() const { return follower_ ? followed_output_ : own_output(); }
+  const Follower* follower() const { return follower_; }
   Activation activation() const;
 
   // The value paired with the text of the record's field.
@@ -39,9 +41,7 @@ class LayerBuilder {
   }
 
   // Bytes that follow from the layer's constants. `pack` makes them if the file doesn't hold them.
-  const Byte* packed(int64_t size, const std::function<void(Byte*)>& pack) {
-    return packed_weights_.next(heap, size, pack);
-  }
+  const Byte* packed(int64_t size, const std::function<void(Byte*)>& pack);
 
   // Memory that lasts until the layer ends.
   View scratch(Coding coding, const Dims& shape, const Dims& order = {});
@@ -62,6 +62,10 @@ class LayerBuilder {
   void copy(const View& destination, const View& source);
 
   std::vector<Step> finish();
+  // Starts the finished layer again, with the same packed bytes, now to write through `follower`
+  // to `output`. If `copies_input`, that overlaps its input.
+  void restart(const Follower& follower, const View& output, bool copies_input);
+  bool stages_output() const { return !closing_steps_.empty(); }
   int64_t scratch_size() const { return scratch_size_; }
   int64_t local_size() const { return local_size_; }
 
@@ -72,6 +76,11 @@ class LayerBuilder {
   std::vector<const Tensor*> inputs_;
   const Tensor* output_;
   std::vector<Step> steps_, closing_steps_;
+  std::vector<Span> pieces_;
+  size_t pieces_used_ = 0;
+  const Follower* follower_ = nullptr;
+  View followed_output_ = {};
+  std::optional<View> copied_input_;
   int64_t scratch_size_ = 0, local_size_ = 0;
 };
 

@@ -9,7 +9,7 @@
 namespace knapper {
 
 // Raise this whenever the content of a piece changes for any instruction set.
-constexpr int64_t kPackingVersion = 3;
+constexpr int64_t kPackingVersion = 4;
 
 class PackedWeights {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/host_value.h"
+#include "runtime/joining.h"
 #include "runtime/layers/layers.h"
 
 namespace knapper {
@@ -93,6 +94,20 @@ Dims host_tensors(const std::vector<Port>& ports) {
   return tensors;
 }
 
+// Per tensor, how often a layer or the caller reads it.
+Dims count_readers(const std::vector<const Record*>& layers, const std::vector<Port>& outputs,
+                   int64_t tensor_count) {
+  Dims readers(tensor_count);
+  for (const Port& port : outputs) ++readers[port.tensor];
+  for (const Record* layer : layers) {
+    if (!layer->has("inputs")) continue;
+    for (int64_t index : layer->ints("inputs", INT64_MIN, INT64_MAX)) {
+      if (index >= 0 && index < tensor_count) ++readers[index];
+    }
+  }
+  return readers;
+}
+
 std::vector<Segment> read_segments(const std::vector<Record>& records,
                                    const std::vector<Tensor>& tensors,
                                    const std::vector<Port>& ports, int64_t layer_count) {
@@ -172,12 +187,14 @@ Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool
     if (record.kind() == "layer") layer_records.push_back(&record);
   }
   layers.resize(layer_records.size());
+  joined.resize(layers.size());
   host_layers.resize(layers.size());
   is_cut.resize(layers.size());
   if (records[0].has("cuts")) {
     for (int64_t cut : records[0].ints("cuts", 0, int64_t(layers.size()) - 1)) is_cut[cut] = true;
   }
   tensor_count = tensors.size();
+  const Dims readers = count_readers(layer_records, outputs, tensor_count);
   if (on_npu) segments = read_segments(records, tensors, inputs, layers.size());
   for (const Segment& segment : segments) {
     for (int64_t i = segment.first_layer; i < segment.end_layer; ++i) {
@@ -188,7 +205,15 @@ Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool
   }
 
   std::vector<bool> read_on_cpu(tensors.size(), !on_npu);
+  const auto build = [&](LayerBuilder& layer) {
+    build_layer(layer);
+    scratch_size = std::max(scratch_size, layer.scratch_size());
+    local_size = std::max(local_size, layer.local_size());
+    return layer.finish();
+  };
+  std::unique_ptr<LayerBuilder> layer;
   for (size_t i = 0; i < layers.size(); ++i) {
+    const std::unique_ptr<LayerBuilder> previous = std::move(layer);
     if (!layer_records[i]) continue;
     const Record& record = *layer_records[i];
     try {
@@ -196,11 +221,14 @@ Program::Program(const std::vector<Record>& records, const Kernels& chosen, bool
         host_layers[i].emplace(*kind, record, tensors, heap);
       } else {
         packed.start_layer(i);
-        LayerBuilder layer(record, tensors, kernels, heap, packed);
-        build_layer(layer);
-        layers[i] = layer.finish();
-        scratch_size = std::max(scratch_size, layer.scratch_size());
-        local_size = std::max(local_size, layer.local_size());
+        layer = std::make_unique<LayerBuilder>(record, tensors, kernels, heap, packed);
+        layers[i] = build(*layer);
+        if (previous && !is_cut[i] &&
+            readers[previous->record.integer("outputs", 0, INT64_MAX)] == 1 &&
+            restart_joined(*previous, *layer)) {
+          joined[i - 1] = build(*previous);
+          if (previous->stages_output()) joined[i - 1].clear();
+        }
       }
     } catch (const Error& error) {
       reject_model("layer '" + record.text("name") + "' is invalid: " + error.what());

@@ -48,7 +48,8 @@ struct Program {
   Heap heap;
   std::shared_ptr<const void> packed_owner;  // of the packed weights that are not in the heap
   std::vector<Port> inputs, outputs;
-  std::vector<std::vector<Step>> layers;              // those in a segment have no steps
+  std::vector<std::vector<Step>> layers;  // those in a segment have no steps
+  std::vector<std::vector<Step>> joined;  // per layer: if any, they do its work and the next's
   std::vector<std::optional<HostLayer>> host_layers;  // per layer
   std::vector<Segment> segments;                      // in running order; none when simulating
   std::vector<bool> is_cut;  // per layer: a more urgent model may run before it

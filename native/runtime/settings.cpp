@@ -8,6 +8,10 @@
 #include <sys/auxv.h>
 #endif
 
+#ifdef KNAPPER_AVX_VNNI_KERNELS
+#include <cpuid.h>
+#endif
+
 #include "runtime/error.h"
 #include "runtime/thread_pool.h"
 
@@ -16,6 +20,19 @@ namespace {
 
 constexpr int kDefaultThreadLimit = 8, kThreadLimit = 256;
 
+bool avx_vnni_is_emulated = false;
+
+#ifdef KNAPPER_AVX_VNNI_KERNELS
+bool has_avx_vnni() {
+  static const bool found = [] {  // asking is slow in a virtual machine
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && a >= 1 &&
+           __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+  }();
+  return found || avx_vnni_is_emulated;
+}
+#endif
+
 // Slowest first.
 std::vector<const Kernels*> usable_kernels() {
   std::vector<const Kernels*> usable = {&scalar_kernels()};
@@ -23,6 +40,9 @@ std::vector<const Kernels*> usable_kernels() {
   // Every CPU with AVX2 and FMA has F16C too.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return usable;
   usable.push_back(&avx2_kernels());
+#ifdef KNAPPER_AVX_VNNI_KERNELS
+  if (has_avx_vnni()) usable.push_back(&avxvnni_kernels());
+#endif
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni") &&
       __builtin_cpu_supports("bmi2")) {
@@ -46,6 +66,8 @@ std::string environment(const char* name) {
 }
 
 }  // namespace
+
+void assume_avx_vnni() { avx_vnni_is_emulated = true; }
 
 const Kernels& choose_kernels(const char* name) {
   const std::string wanted = name ? name : environment("KNAPPER_ISA");

@@ -8,5 +8,7 @@ namespace knapper {
 
 const Kernels& choose_kernels(const char* name);
 int choose_threads(int requested);
+// For a process that emulates those instructions, as a test does.
+void assume_avx_vnni();
 
 }  // namespace knapper

@@ -26,6 +26,12 @@ bool same_coding(const Coding& a, const Coding& b) {
 int64_t View::item_size() const { return knapper::item_size(coding.type); }
 int64_t View::count() const { return count_of(shape); }
 
+int64_t View::extent() const {
+  int64_t bytes = item_size();
+  for (int axis = 0; axis < rank(); ++axis) bytes += (shape[axis] - 1) * steps[axis];
+  return bytes;
+}
+
 View View::sliced(int axis, int64_t start, int64_t length, int64_t stride) const {
   const int64_t last = start + (length - 1) * stride;
   require(length >= 1 && start >= 0 && start < shape[axis] && last >= 0 && last < shape[axis],

@@ -23,6 +23,7 @@ struct View {
   int rank() const { return int(shape.size()); }
   int64_t item_size() const;
   int64_t count() const;
+  int64_t extent() const;  // in bytes, if no step is negative
   bool dense_along(int axis) const { return shape[axis] == 1 || steps[axis] == item_size(); }
 
   View sliced(int axis, int64_t start, int64_t length, int64_t stride = 1) const;

@@ -57,7 +57,9 @@ def test_fast_int8_gives_the_same_bits_everywhere(trained, shared, cli, tmp_path
     # Only keeps equal nonsense from passing: ONNX Runtime's min-max puts YOLOX-nano 50% off.
     for found, reference in zip(expected, trained.references, strict=True):
         assert relative_error(found, reference) < 0.6
-    for isa, threads in [(isa, n) for isa in ("scalar", "avx2", "avx512") for n in (1, 2)][1:]:
+    for isa, threads in [
+        (isa, n) for isa in ("scalar", "avx2", "avxvnni", "avx512") for n in (1, 2)
+    ][1:]:
         monkeypatch.setenv("KNAPPER_ISA", isa)
         try:
             model = knapper.load(path, threads=threads)

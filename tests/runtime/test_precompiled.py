@@ -83,7 +83,7 @@ def test_the_cache_is_used_only_if_it_fits():
 
 def test_a_change_of_packing_raises_its_version(monkeypatch):
     """Otherwise files in the field would run on weights in the wrong order."""
-    known = {("avx2", 3): 4157285092, ("avx512", 3): 666858120, ("scalar", 3): 2783318533}
+    known = {("avx2", 4): 1558207726, ("avx512", 4): 666858120, ("scalar", 4): 2783318533}
     g = Graph()
     y = g.Conv(g.input(1, 64, 26, 26), g.random(64, 64, 3, 3))  # large enough for Winograd
     g.returning(g.Conv(y, g.random(64, 1, 3, 3), group=64))

@@ -1,5 +1,5 @@
 // The vector vocabulary of scalar/simd.h on AVX2, FMA and F16C. A count says how many lanes to
-// touch.
+// touch. Define KNAPPER_ISA first: the kernels with and without AVX-VNNI each need their own copy.
 #pragma once
 
 #include <immintrin.h>
@@ -8,12 +8,11 @@
 
 #include "kernels/kernels.h"
 
-#define KNAPPER_ISA avx2
 #define KNAPPER_INLINE inline __attribute__((always_inline))
 
 #include "kernels/portable/parts.h"
 
-namespace knapper::avx2 {
+namespace knapper::KNAPPER_ISA {
 
 constexpr int kLanes = 8;
 constexpr int kMaxVectors = 2;
@@ -63,7 +62,11 @@ inline Ints from_exponent(Ints x) { return _mm256_srai_epi32(x, 23); }
 // sum + the products of each lane's two int16. The addition is in assembly to stop GCC from
 // reordering a tile's sums and spilling them.
 KNAPPER_INLINE Ints dot_i16(Ints sum, Ints a, Ints b) {
+#ifdef KNAPPER_WITH_VNNI
+  asm("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+#else
   asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(a, b)));
+#endif
   return sum;
 }
 
@@ -93,6 +96,12 @@ inline void store_f16(Byte* p, Floats x, int64_t count) {
 }
 inline void store_f32(Byte* p, Floats x, int64_t count) { store_part<32>(p, x, count * 4); }
 
+// A mask, for a count of up to kByteLanes.
+inline Bytes first_bytes(int64_t count) {
+  const Bytes places = _mm256_setr_epi64x(0x0706050403020100, 0x0f0e0d0c0b0a0908,
+                                          0x1716151413121110, 0x1f1e1d1c1b1a1918);
+  return _mm256_cmpgt_epi8(_mm256_set1_epi8(char(count)), places);
+}
 inline Bytes lowest_bytes() { return _mm256_set1_epi8(-128); }
 inline Bytes max_bytes(Bytes a, const Byte* p) {
   return _mm256_max_epi8(a, load_part<Bytes>(p, kByteLanes));
@@ -106,15 +115,18 @@ class CodeWriter {
         low_(_mm_set1_epi8(int8_t(low))),
         high_(splat(float(high - zero_point))) {}
 
-  // The packs saturate, so only the upper bound needs a float comparison.
+  // Four codes of each in turn. The packs saturate, so only the upper bound compares floats.
+  KNAPPER_INLINE __m128i packed(Floats a, Floats b) const {
+    const Ints words = _mm256_adds_epi16(
+        _mm256_packs_epi32(round_to_ints(min(a, high_)), round_to_ints(min(b, high_))),
+        zero_point_);
+    return _mm_max_epi8(
+        _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1)), low_);
+  }
+
   template <int N>
   KNAPPER_INLINE void store(Byte* p, const Floats (&steps)[N], int64_t count) const {
-    const Ints front = round_to_ints(min(steps[0], high_));
-    const Ints back = round_to_ints(min(steps[N - 1], high_));
-    const Ints words = _mm256_adds_epi16(_mm256_packs_epi32(front, back), zero_point_);
-    const __m128i codes =
-        _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256(words, 1));
-    store_part<N * kLanes>(p, _mm_max_epi8(_mm_shuffle_epi32(codes, 0xd8), low_), count);
+    store_part<N * kLanes>(p, _mm_shuffle_epi32(packed(steps[0], steps[N - 1]), 0xd8), count);
   }
 
  private:
@@ -123,4 +135,4 @@ class CodeWriter {
   Floats high_;
 };
 
-}  // namespace knapper::avx2
+}  // namespace knapper::KNAPPER_ISA

@@ -92,7 +92,7 @@ constexpr Kernels kKernels = tuned_kernels<DepthwiseI8>("avx512",
                                                          gemm<ByteMath>,
                                                          {},
                                                          large_winograd<WordMath, BytePixels>()},
-                                                        depthwise_3x3);
+                                                        {TapFormat::columns, depthwise_3x3});
 
 }  // namespace
 }  // namespace knapper::avx512

@@ -16,20 +16,83 @@ struct Tile {
 
 constexpr int kMaxTileVectors = 112;
 
+template <int N, Type T, bool Adds>
+void follow_as(const Tile<float>& given, const Epilogue& epilogue) {
+  const Tile<float> tile = given;  // copies, which stores can't alias
+  const Follower follower = *epilogue.follower;
+  const Byte* const discarded = epilogue.discarded;
+  const Reader<T> read(follower.addend);
+  const Writer<T> writer = T == Type::i8
+                               ? Writer<T>(follower.output, int(follower.low), int(follower.high))
+                               : Writer<T>(follower.output);
+  const auto write_rows = [&](int64_t count) __attribute__((always_inline)) {
+    for (int row = 0; row < tile.rows; ++row) {
+      if (tile.outputs[row] == discarded) continue;
+      Byte* const to = tile.outputs[row] + tile.channel * kItemSize<T>;
+      Floats values[N];
+#pragma GCC unroll 4
+      for (int v = 0; v < N; ++v) {
+        values[v] = load(tile.sums + (row * N + v) * kLanes);
+        if (!Adds) continue;
+        values[v] = values[v] + read(to + follower.addend_offset + v * kLanes * kItemSize<T>,
+                                     smaller(kLanes, count - v * kLanes));
+        if (T == Type::f16) values[v] = clip(values[v], follower.low, follower.high);
+      }
+      writer.store(to, values, count);
+    }
+  };
+  tile.count == N* kLanes ? write_rows(N * kLanes) : write_rows(tile.count);
+}
+
+// Hands the follower the tile's `value(index of a vector, its place in the row)`.
+template <int N, class Sum, class Value>
+KNAPPER_INLINE void follow(const Tile<Sum> tile, const Epilogue& epilogue, Value value) {
+  alignas(64) float values[kMaxTileVectors * kLanes];
+  for (int row = 0; row < tile.rows; ++row) {
+    for (int v = 0; v < N; ++v) store(values + (row * N + v) * kLanes, value(row * N + v, v));
+  }
+  const Tile<float> real = {values, tile.outputs, tile.rows, tile.channel, tile.count};
+  const bool adds = epilogue.follower->adds;
+  if (epilogue.follower->output.type == Type::f16) {
+    (adds ? follow_as<N, Type::f16, true> : follow_as<N, Type::f16, false>)(real, epilogue);
+  } else {
+    (adds ? follow_as<N, Type::i8, true> : follow_as<N, Type::i8, false>)(real, epilogue);
+  }
+}
+
+// As follow, for values in steps of the layer's int8 output.
+template <int N, class Sum, class Steps>
+KNAPPER_INLINE void follow_codes(const Tile<Sum> tile, const Epilogue& epilogue, Steps steps) {
+  const Floats low = splat(float(epilogue.low - epilogue.output.zero_point));
+  const Floats high = splat(float(epilogue.high - epilogue.output.zero_point));
+  const Floats scale = splat(epilogue.output.scale);
+  follow<N>(tile, epilogue, [&](int index, int v) {
+    return to_floats(round_to_ints(max(min(steps(index, v), high), low))) * scale;
+  });
+}
+
 // Stores the tile's `value(index of a vector, its place in the row)`.
 template <int N, class Sum, class Value>
-KNAPPER_INLINE void write_tile(const Tile<Sum> tile, const Coding output, Value value) {
+KNAPPER_INLINE void write_tile(const Tile<Sum> tile, const Epilogue& epilogue, Value value) {
+  const Coding output = epilogue.output;
+  const Floats inverse = splat(1 / output.scale);
+  if (epilogue.follower && output.type == Type::f16) {
+    return follow<N>(tile, epilogue, [&](int i, int v) { return round_to_half(value(i, v)); });
+  }
+  if (epilogue.follower) {
+    return follow_codes<N>(tile, epilogue, [&](int i, int v) { return value(i, v) * inverse; });
+  }
   if (output.type == Type::f16) {
     for (int row = 0; row < tile.rows; ++row) {
       Byte* to = tile.outputs[row] + tile.channel * 2;
       for (int v = 0; v < N; ++v) {
-        store_f16(to + v * kLanes * 2, value(row * N + v, v), tile.count - v * kLanes);
+        store_f16(to + v * kLanes * 2, value(row * N + v, v),
+                  v + 1 < N ? kLanes : tile.count - v * kLanes);
       }
     }
     return;
   }
   const CodeWriter writer(output.zero_point, -128, 127);
-  const Floats inverse = splat(1 / output.scale);
   for (int row = 0; row < tile.rows; ++row) {
     Floats steps[N];
     for (int v = 0; v < N; ++v) steps[v] = value(row * N + v, v) * inverse;
@@ -66,19 +129,25 @@ void finish_activated(const Tile<Sum>& given, const Epilogue& epilogue) {
     }
   };
   const Activation activation = epilogue.activation;
-  if (activation.function == Function::none) return write_tile<N>(tile, epilogue.output, real);
-  if (activation.function == Function::clip) {
-    return write_tile<N>(tile, epilogue.output, [&](int index, int v) {
-      return clip(real(index, v), activation.alpha, activation.beta);
+  const auto write_unless_curved = [&](auto value) __attribute__((always_inline)) {
+    if (activation.function == Function::none) write_tile<N>(tile, epilogue, value);
+    if (activation.function != Function::clip) return activation.function == Function::none;
+    write_tile<N>(tile, epilogue, [&](int index, int v) {
+      return clip(value(index, v), activation.alpha, activation.beta);
     });
+    return true;
+  };
+  if constexpr (!kIntegers) {  // the store's rounding does for both
+    const auto sum = [&](int index, int) { return load(tile.sums + index * kLanes); };
+    if (epilogue.output.type == Type::f16 && write_unless_curved(sum)) return;
   }
+  if (write_unless_curved(real)) return;
   alignas(64) float values[kMaxTileVectors * kLanes];
   for (int row = 0; row < tile.rows; ++row) {
     for (int v = 0; v < N; ++v) store(values + (row * N + v) * kLanes, real(row * N + v, v));
   }
   activate(activation, values, tile.rows * N * kLanes);
-  write_tile<N>(tile, epilogue.output,
-                [&](int index, int) { return load(values + index * kLanes); });
+  write_tile<N>(tile, epilogue, [&](int index, int) { return load(values + index * kLanes); });
 }
 
 template <int N>
@@ -87,8 +156,21 @@ KNAPPER_INLINE void finish(const Tile<float>& tile, const Epilogue& epilogue) {
 }
 
 template <int N>
+void finish_followed(const Tile<int32_t>& given, const Epilogue& epilogue) {
+  const Tile<int32_t> tile = given;
+  Floats multipliers[N];
+  for (int v = 0; v < N; ++v) {
+    multipliers[v] = load(epilogue.multipliers + tile.channel + v * kLanes);
+  }
+  follow_codes<N>(tile, epilogue, [&](int index, int v) {
+    return to_floats(load(tile.sums + index * kLanes)) * multipliers[v];
+  });
+}
+
+template <int N>
 KNAPPER_INLINE void finish(const Tile<int32_t> tile, const Epilogue& epilogue) {
   if (!epilogue.direct) return finish_activated<N>(Tile<int32_t>(tile), epilogue);
+  if (epilogue.follower) return finish_followed<N>(Tile<int32_t>(tile), epilogue);
   const CodeWriter writer(epilogue.output.zero_point, epilogue.low, epilogue.high);
   Floats multipliers[N];
   for (int v = 0; v < N; ++v) {

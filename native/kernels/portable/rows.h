@@ -113,30 +113,6 @@ inline void combine(Operator op, float* values, const float* operands, int64_t c
   }
 }
 
-inline void add_i8(const Block* blocks, const Coding* codings, int32_t low, int32_t high) {
-  const Block sum = blocks[0], a = blocks[1], b = blocks[2];
-  const Ints a_zero = splat(codings[1].zero_point), b_zero = splat(codings[2].zero_point);
-  const Floats a_scale = splat(codings[1].scale), b_scale = splat(codings[2].scale);
-  const Floats inverse = splat(1 / codings[0].scale);
-  const CodeWriter writer(codings[0].zero_point, low, high);
-  for (int64_t row = 0; row < sum.rows; ++row) {
-    const Byte* left = a.data + row * a.row_step;
-    const Byte* right = b.data + row * b.row_step;
-    Byte* to = sum.data + row * sum.row_step;
-    const auto steps = [&](int64_t i) {
-      const Floats x = to_floats(sub(load_i8(left + i), a_zero)) * a_scale;
-      return (x + to_floats(sub(load_i8(right + i), b_zero)) * b_scale) * inverse;
-    };
-    int64_t i = 0;
-    for (; i + kMaxVectors * kLanes <= sum.cols; i += kMaxVectors * kLanes) {
-      Floats group[kMaxVectors];
-      for (int v = 0; v < kMaxVectors; ++v) group[v] = steps(i + v * kLanes);
-      writer.store(to + i, group, kMaxVectors * kLanes);
-    }
-    for (; i < sum.cols; i += kLanes) writer.store<1>(to + i, {steps(i)}, sum.cols - i);
-  }
-}
-
 template <int N>
 KNAPPER_INLINE void max_codes(const Block& pixels, int64_t channel, Byte* output, int64_t count) {
   Bytes best[N];

@@ -13,13 +13,12 @@ namespace knapper::KNAPPER_ISA {
 
 template <class DepthwiseMath>
 constexpr Kernels tuned_kernels(const char* name, GemmKernel gemm_i8,
-                                void (*depthwise_3x3_i8)(const DepthwiseTask&) = nullptr) {
+                                Depthwise3x3 depthwise_3x3_i8 = {}) {
   return {name,
           widen,
           narrow,
           activate,
           combine,
-          add_i8,
           max_window_i8,
           reduce_window,
           depthwise<DepthwiseMath>,

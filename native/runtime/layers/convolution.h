@@ -19,6 +19,7 @@ struct Convolution {
   }
 };
 
+const GemmKernel& direct_gemm_for(const Kernels& kernels, const Convolution& conv);
 void add_dense_convolution(LayerBuilder& layer, const Convolution& conv);
 void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv);
 // Null where the direct way is faster.

@@ -153,8 +153,17 @@ void stage_pixels(Byte** rows, const PixelOrder& order, Byte* base, int64_t firs
 
 }  // namespace
 
+const GemmKernel& direct_gemm_for(const Kernels& kernels, const Convolution& conv) {
+  const Type type = conv.input.coding.type;
+  const int64_t channels = conv.output.shape[1] / conv.groups;
+  const int64_t depth = conv.filter.weights.shape[1];
+  const bool is_wide = channels >= 48 && depth >= 16 && depth * conv.kernel(1) >= 24;
+  return type == Type::i8 && is_wide && kernels.wide_gemm_i8 ? *kernels.wide_gemm_i8
+                                                             : gemm_for(kernels, type);
+}
+
 void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
-  const GemmKernel& kernel = gemm_for(layer.kernels, conv.input.coding.type);
+  const GemmKernel& kernel = direct_gemm_for(layer.kernels, conv);
   // A pointwise layer widens each block of pixels as it needs it, while that is in the cache.
   const bool pads = reads_padding(conv);
   const bool stages_blocks = kernel.stage && !pads && conv.kernel(0) * conv.kernel(1) == 1;
@@ -184,8 +193,9 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
                            input.steps[3] * conv.stride[1]);
   const PixelOrder results(output.shape, output.steps[0], output.steps[2], output.steps[3]);
   const int64_t group_step = depth * (stages_blocks ? input.item_size() : kernel.operand_size);
-  if (stages_blocks)
-    layer.reserve_local(std::min<int64_t>(pixels, kMaxGemmRows) * depth * kernel.operand_size);
+  const int64_t most_rows = std::min<int64_t>(pixels, kMaxGemmRows);
+  if (stages_blocks) layer.reserve_local(most_rows * depth * kernel.operand_size);
+  if (kernel.scratch_size) layer.reserve_local(kernel.scratch_size(most_rows, segments, length));
   layer.add([=, &kernel](const Workspace& workspace) {
     const GemmTiling tiling(kernel, pixels, channels, segments * length, workspace.pool.size());
     const int64_t per_block = groups.size() * tiling.channel_blocks;
@@ -210,7 +220,7 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             kernel.run({rows, outputs, count, offsets.data(), segments, length,
                         group.panels + layout.offset_of(channel), channel,
                         std::min(channel + tiling.block_channels, channels), group.bias,
-                        group.zero_points, &group.epilogue});
+                        group.zero_points, &group.epilogue, workspace.local()});
           }
         });
   });

@@ -35,6 +35,19 @@ void pack_columns(Byte* packed, const Filter& filter) {
   }
 }
 
+void pack_pairs(int16_t* packed, const Filter& filter) {
+  constexpr int kTaps[10] = {0, 3, 1, 4, 2, 5, -1, 6, 7, 8}, kQuarters[4] = {0, 2, 1, 3};
+  for (int64_t c = 0; c < filter.weights.shape[0]; ++c) {
+    const int64_t lane = kQuarters[c / 4 % 4] * 4 + c % 4;
+    int16_t* to = packed + c / kDepthwiseGroup * kDepthwiseGroup * 10 + lane * 2;
+    for (int i = 0; i < 10; ++i) {
+      if (kTaps[i] < 0) continue;
+      to[i / 2 * kDepthwiseGroup * 2 + i % 2] =
+          int16_t(int8_t(*filter.tap(c, kTaps[i] / 3, kTaps[i] % 3)) - filter.zero_points[c]);
+    }
+  }
+}
+
 }  // namespace
 
 void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
@@ -48,14 +61,16 @@ void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
   } else {
     std::memset(padding, input.coding.zero_point, 2 * channels + kOverRead);
   }
-  const bool by_columns = layer.kernels.depthwise_3x3_i8 && type == Type::i8 &&
-                          conv.kernel(0) == 3 && conv.kernel(1) == 3 && conv.stride[1] <= 2 &&
-                          conv.dilation[1] == 1;
-  const int64_t words = by_columns ? 4 : conv.kernel(0) * conv.kernel(1);
+  const Depthwise3x3 special = layer.kernels.depthwise_3x3_i8;
+  const bool is_special = special.run && type == Type::i8 && conv.kernel(0) == 3 &&
+                          conv.kernel(1) == 3 && conv.stride[1] <= 2 && conv.dilation[1] == 1;
+  const bool by_columns = special.format == TapFormat::columns;
+  const int64_t words = !is_special ? conv.kernel(0) * conv.kernel(1) : by_columns ? 4 : 5;
   const Byte* weights =
       layer.packed(round_up(channels, kDepthwiseGroup) * words * 4, [&](Byte* to) {
-        by_columns ? pack_columns(to, conv.filter)
-                   : pack_weights(reinterpret_cast<uint32_t*>(to), conv.filter);
+        if (!is_special) return pack_weights(reinterpret_cast<uint32_t*>(to), conv.filter);
+        if (by_columns) return pack_columns(to, conv.filter);
+        pack_pairs(reinterpret_cast<int16_t*>(to), conv.filter);
       });
   const DepthwiseTask shared = {nullptr,          conv.kernel(0),
                                 conv.kernel(1),   conv.stride[1],
@@ -65,7 +80,7 @@ void add_depthwise_convolution(LayerBuilder& layer, const Convolution& conv) {
                                 channels,         padding,
                                 weights,          conv.filter.folded_bias(layer, 0, channels),
                                 nullptr,          nullptr};
-  const auto kernel = by_columns          ? layer.kernels.depthwise_3x3_i8
+  const auto kernel = is_special          ? special.run
                       : type == Type::i8  ? layer.kernels.depthwise_i8
                       : type == Type::i16 ? layer.kernels.depthwise_i16
                                           : layer.kernels.depthwise_f16;

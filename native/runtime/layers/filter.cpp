@@ -70,7 +70,9 @@ Filter::Filter(LayerBuilder& layer, const Coding& input_coding, const Coding& ou
     scales[c] = w.scales[entry];
     zero_points[c] = int32_t(w.zero_points[entry]) - (w.element == Element::uint8 ? 128 : 0);
   }
-  epilogue = make_epilogue(layer.heap, input, scales, layer.activation(), output);
+  epilogue = make_epilogue(layer.heap, input, scales, layer.activation(),
+                           layer.follower() ? layer.own_output().coding : output);
+  epilogue.follower = layer.follower();
 }
 
 Filter Filter::with_taps(int axis, int64_t first, int64_t count, int64_t stride) const {

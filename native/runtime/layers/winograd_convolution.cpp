@@ -70,6 +70,8 @@ struct Plan {
       rows[i] = operands + i * row_size;
       spread(workspace, first_tile + i, rows[i], outputs + kernel.side * kernel.side * i);
     }
+    Epilogue finishing = epilogue;
+    finishing.discarded = operands + spare_offset;
     for (; channel < end; channel += width) {
       for (int64_t point = 0; point < points; ++point) {
         Byte* const results = sums + point * sums_pitch;
@@ -78,7 +80,7 @@ struct Plan {
                          panels + (channel / width * points + point) * panel_size, 0, width, zeros,
                          nullptr, nullptr});
       }
-      kernel.gather({sums, sums_pitch, outputs, count, channel, bias, &epilogue});
+      kernel.gather({sums, sums_pitch, outputs, count, channel, bias, &finishing});
     }
   }
 };
@@ -104,7 +106,8 @@ const WinogradKernel* winograd_for(LayerBuilder& layer, const Convolution& conv)
   if (direct.large_winograd.side && large_pays && sums_fit_large_tiles(layer, conv.filter)) {
     return &direct.large_winograd;
   }
-  const bool small_pays = tile_count(conv, 2) >= (is_int8 ? 16 : 32);
+  const bool has_rival = &direct_gemm_for(layer.kernels, conv) != &direct;
+  const bool small_pays = tile_count(conv, 2) >= (!is_int8 ? 32 : has_rival ? 20 : 16);
   const bool small_fits = !is_int8 || depth <= kMostInt8Depth;
   return direct.small_winograd.side && small_pays && small_fits ? &direct.small_winograd : nullptr;
 }

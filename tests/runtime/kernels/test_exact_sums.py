@@ -44,18 +44,24 @@ class Draw:
     def pick(self, *choices):
         return choices[self.rng.integers(len(choices))]
 
-    def codes(self, *shape):
+    def codes(self, *shape, is_input=False):
         if self.style == "uniform":
             return np.full(shape, self.pick(-128, 127))
-        if self.style == "extreme":
+        if self.style == "extreme" or (self.style == "spiky" and not is_input):
             return self.rng.choice([-128, 127], shape)
+        if self.style == "spiky":  # as activations are, which AVX2's byte products depend on
+            spread = self.rng.normal(0, self.pick(4, 15, 25, 40), shape)
+            codes = self.pick(-128, -100, 0, 127) + np.where(
+                self.rng.random(shape) < 0.003, self.rng.integers(-255, 256, shape), spread
+            )
+            return np.clip(codes, -128, 127).astype(np.int64)
         return self.rng.integers(*((-2, 3) if self.style == "ties" else (-128, 128)), shape)
 
     def scales(self, count=1):
         return np.full(count, 0.5) if self.style == "ties" else self.rng.uniform(0.01, 0.02, count)
 
     def operand(self, name, *shape):
-        return coded(name, shape, self.scales(), self.codes(1)), self.codes(*shape)
+        return coded(name, shape, self.scales(), self.codes(1)), self.codes(*shape, is_input=True)
 
     def parameters(self, *shape):
         data = self.codes(*shape).astype(np.int8)
@@ -74,7 +80,7 @@ class Draw:
 
 
 @pytest.fixture(
-    params=itertools.product(("random", "extreme", "uniform", "ties"), range(12)), ids=str
+    params=itertools.product(("random", "extreme", "uniform", "ties", "spiky"), range(12)), ids=str
 )
 def draw(request):
     style, seed = request.param
@@ -114,6 +120,28 @@ def check_convolution(draw, groups, inputs, outputs, kernel=None, size=None, **f
 def test_convolution(draw):
     sizes = draw.pick(1, 3, 4, 17, 32, 66), draw.pick(1, 7, 16, 33, 70)
     check_convolution(draw, draw.pick(1, 1, 1, 2), *sizes)
+
+
+def test_wide_convolution(draw):
+    depth, kernel = draw.pick(24, 27, 32, 45, 130), draw.pick((1, 1), (1, 1), (2, 3))
+    check_convolution(draw, draw.pick(1, 1, 2), depth, draw.pick(48, 52, 72, 200), kernel)
+
+
+@pytest.mark.parametrize("sign", [-1, 1])
+@pytest.mark.parametrize("sharers", [1, 2, 4, 8])
+def test_byte_products_at_the_edge_of_saturation(sign, sharers):
+    """The inputs that meet in an int16 lane total about 128, against the largest weights."""
+    draw, lane = Draw("random", sharers), [0, 1, 4, 5, 8, 9, 12, 13][:sharers]
+    codes = np.full((190, 64), -100 * sign)
+    for row, total in enumerate([*range(124, 134), 226]):
+        shares = draw.rng.multinomial(total, [1 / sharers] * sharers)
+        codes[17 * row + 1, np.add(lane, draw.pick(0, 2, 16, 50))] += sign * shares
+    x = coded("x", codes.shape, 1, 0)
+    w = coded("w", (48, 64), [1] * 48, [126] * 48, np.full((48, 64), 127, np.int8))
+    b = Tensor.constant("b", np.full(48, 6400 * sign, np.int32))
+    y = coded("y", (190, 48), 1, -110 * sign)
+    results = run_layer(Linear(name="layer", inputs=[x, w, b], outputs=[y]), codes)
+    assert_identical(results, [codes @ centred(w).T + b.data + y.zero_point])
 
 
 def test_convolution_that_suits_winograd(draw):
