@@ -13,10 +13,10 @@ constexpr int64_t kProjectedRows = 48;  // at a time
 constexpr Activation kSigmoid = {Function::sigmoid, 0, 0}, kTanh = {Function::tanh, 0, 0};
 
 // Rows times some of the rows of a weight matrix, plus their bias.
-class Product {
+class GateProduct {
  public:
-  Product(LayerBuilder& layer, const Tensor& weights, int64_t direction, int64_t first,
-          int64_t channels, int64_t first_bias)
+  GateProduct(LayerBuilder& layer, const Tensor& weights, int64_t direction, int64_t first,
+              int64_t channels, int64_t first_bias)
       : kernel_(&layer.kernels.gemm_f16),
         channels_(channels),
         depth_(weights.shape[2]),
@@ -63,8 +63,9 @@ struct Cell {
   const Kernels& kernels;
   bool late_reset;
   int64_t size;
-  Product of_input;
-  std::vector<Product> of_hidden;  // a GRU has one for its two gates, and one for the fresh state
+  GateProduct of_input;
+  std::vector<GateProduct>
+      of_hidden;  // a GRU has one for its two gates, and one for the fresh state
 
   // What a step works in.
   struct Room {
@@ -131,7 +132,7 @@ Cell cell_for(LayerBuilder& layer, bool is_lstm, int64_t direction) {
   Cell cell = {layer.kernels,
                bool(layer.record.integer("late_reset", 0, 1)),
                size,
-               Product(layer, weights, direction, 0, width, 0),
+               GateProduct(layer, weights, direction, 0, width, 0),
                {}};
   cell.of_hidden.emplace_back(layer, recurrent, direction, 0, is_lstm ? width : 2 * size, width);
   if (!is_lstm) cell.of_hidden.emplace_back(layer, recurrent, direction, 2 * size, size, width);
