@@ -59,7 +59,7 @@ class GateProduct {
 };
 
 // One direction of the layer, which takes one sequence of the batch at a time.
-struct Cell {
+struct Stepper {
   const Kernels& kernels;
   bool late_reset;
   int64_t size;
@@ -126,14 +126,14 @@ struct Cell {
   }
 };
 
-Cell cell_for(LayerBuilder& layer, bool is_lstm, int64_t direction) {
+Stepper stepper_for(LayerBuilder& layer, bool is_lstm, int64_t direction) {
   const Tensor &weights = layer.constant(1), &recurrent = layer.constant(2);
   const int64_t width = recurrent.shape[1], size = recurrent.shape[2];
-  Cell cell = {layer.kernels,
-               bool(layer.record.integer("late_reset", 0, 1)),
-               size,
-               GateProduct(layer, weights, direction, 0, width, 0),
-               {}};
+  Stepper cell = {layer.kernels,
+                  bool(layer.record.integer("late_reset", 0, 1)),
+                  size,
+                  GateProduct(layer, weights, direction, 0, width, 0),
+                  {}};
   cell.of_hidden.emplace_back(layer, recurrent, direction, 0, is_lstm ? width : 2 * size, width);
   if (!is_lstm) cell.of_hidden.emplace_back(layer, recurrent, direction, 2 * size, size, width);
   return cell;
@@ -167,8 +167,9 @@ void build_recurrence(LayerBuilder& layer) {
     require(layer.constant(index).element == Element::float16, "its weights are not float16");
   }
 
-  std::vector<Cell> cells;
-  for (int64_t each = 0; each < directions; ++each) cells.push_back(cell_for(layer, is_lstm, each));
+  std::vector<Stepper> cells;
+  for (int64_t each = 0; each < directions; ++each)
+    cells.push_back(stepper_for(layer, is_lstm, each));
   const View x = copied_input(layer, 0, shape, {1, 0, 2});
   const View first = copied_input(layer, 4, state);
   const View memory = is_lstm ? copied_input(layer, 5, state) : first;
@@ -182,12 +183,12 @@ void build_recurrence(LayerBuilder& layer) {
     workspace.pool.for_ranges(directions * batch, 1, [&](int64_t begin, int64_t end) {
       Byte* const local = workspace.local();
       const auto floats_at = [&](int n) { return reinterpret_cast<float*>(local + n * floats); };
-      const Cell::Room room = {floats_at(0), floats_at(1), floats_at(2), local + 3 * floats,
-                               local + 3 * floats + staged};
+      const Stepper::Room room = {floats_at(0), floats_at(1), floats_at(2), local + 3 * floats,
+                                  local + 3 * floats + staged};
       Byte* const projected = room.sums + sums;
       for (int64_t run = begin; run < end; ++run) {
         const bool backwards = run >= batch;
-        const Cell& cell = cells[backwards];
+        const Stepper& cell = cells[backwards];
         Byte* const sequence = workspace.address(x) + run % batch * steps * features * 2;
         Byte* const own_memory = workspace.address(memory) + run * size * 2;
         Byte* hidden = workspace.address(first) + run * size * 2;

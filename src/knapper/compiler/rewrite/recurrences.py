@@ -34,6 +34,7 @@ from knapper.graph.values import (
 _MAX_WEIGHTS = 2**27  # each step has its own copy of the recurrent ones
 # Unrolled steps can be int8, but the vendor's compiler takes quadratic time over them.
 _FEW_STEPS = 8
+_BATCH_GROUP = 4
 _WHOLE = "whole"  # in the meta of a node that is to stay one layer
 _DEFAULT_FUNCTIONS = {"RNN": ["tanh"], **FUNCTIONS}
 _FUNCTIONS = {name.lower(): name for name in ("Sigmoid", "Tanh", "Relu", "Softsign")}
@@ -187,14 +188,28 @@ def _can_stay_whole(node: ir.Node, make: Maker, steps: int) -> bool:
     )
 
 
+def _in_whole_groups(make: Maker, value: ir.Value) -> ir.Value:
+    """With a batch that the chip takes. The compiler would pad it on the CPU."""
+    rows, batch, width = shape_of(value)
+    if batch == 1 or not (lacking := -batch % _BATCH_GROUP):
+        return value
+    return make("Concat", value, np.zeros((rows, lacking, width)), axis=1)
+
+
+def _last_hidden(make: Maker, every_step: ir.Value) -> ir.Value:
+    steps, directions, *_ = shape = shape_of(every_step)
+    ends = [
+        make("Slice", every_step, [step, direction], [step + 1, direction + 1], [0, 1])
+        for direction, step in enumerate([steps - 1, 0][:directions])
+    ]
+    return make.reshape(make("Concat", *ends, axis=1) if directions == 2 else ends[0], shape[1:])
+
+
 @rule(*FUNCTIONS)
 def keep_recurrence_whole(node: ir.Node, make: Maker) -> list[ir.Value] | None:
     """A GRU or LSTM of over 8 steps -> the chip's own float16 layer, with the steps first."""
-    batch_first, is_reversed = (
-        attribute(node, "layout", 0),
-        attribute(node, "direction") == "reverse",
-    )
-    steps = shape_of(operand(node, 0))[batch_first]
+    x, batch_first = operand(node, 0), attribute(node, "layout", 0)
+    steps, batch = shape_of(x)[batch_first], shape_of(x)[1 - batch_first]
     if node.meta.get(_WHOLE) or steps <= _FEW_STEPS or not _can_stay_whole(node, make, steps):
         return None
 
@@ -202,35 +217,36 @@ def keep_recurrence_whole(node: ir.Node, make: Maker) -> list[ir.Value] | None:
         return make("Transpose", value, perm=[1, 0, 2]) if batch_first else value
 
     def in_order(value: ir.Value) -> ir.Value:
+        is_reversed = attribute(node, "direction") == "reverse"
         return make("Gather", value, list(range(steps))[::-1], axis=0) if is_reversed else value
 
+    def own_batch(value: ir.Value) -> ir.Value:
+        return value if shape_of(value)[-2] == batch else make("Slice", value, [0], [batch], [-2])
+
     directions, _, size = shape_of(operand(node, RECURRENT))
-    x = in_order(swapped(operand(node, 0)))
-    first = [each and swapped(each) for each in node.inputs[FIRST_STATE:PEEPHOLES]]
-    wants_memory = any(map(is_used, node.outputs[LAST_MEMORY:]))
-    make.layer = node.name or node.op_type
-    every_step, *last = make.several(
-        3 if wants_memory else 1,
-        node.op_type,
-        x,
+    first = node.inputs[FIRST_STATE:PEEPHOLES]
+    operands = [
+        _in_whole_groups(make, in_order(swapped(x))),
         *(optional_operand(node, index) for index in (WEIGHTS, RECURRENT, BIAS)),
         None,
-        *first,
+        *(each and _in_whole_groups(make, swapped(each)) for each in first),
+    ]
+    make.layer = node.name or node.op_type
+    results = make.several(
+        3 if any(map(is_used, node.outputs[LAST_MEMORY:])) else 1,
+        node.op_type,
+        *operands,
         hidden_size=size,
         direction="bidirectional" if directions == 2 else "forward",
         linear_before_reset=attribute(node, "linear_before_reset"),
     )
     make.nodes[-1].meta[_WHOLE] = True
-    ends = [
-        make("Slice", every_step, [step, direction], [step + 1, direction + 1], [0, 1])
-        for direction, step in enumerate([steps - 1, 0][:directions])
-    ]
-    hidden = make("Concat", *ends, axis=1) if directions == 2 else ends[0]
-    states = [make.reshape(hidden, shape_of(every_step)[1:]), *last[1:]]
+    every_step, *memory = map(own_batch, [results[0], *results[LAST_MEMORY:]])
+    states = [swapped(each) for each in (_last_hidden(make, every_step), *memory)]
     every_step = in_order(every_step)
     if batch_first:
         every_step = make("Transpose", every_step, perm=[2, 0, 1, 3])
-    return [every_step, *map(swapped, states)]
+    return [every_step, *states]
 
 
 @rule(*_STEPS)
