@@ -63,7 +63,7 @@ def test_one_float16_output_takes_the_others_along(text, dataset, capsys):
 
 
 def test_so_does_one_that_the_search_widens(monkeypatch):
-    def only_the_last_is_noisy(self, codings):
+    def only_the_last_is_noisy(self, codings, share=1):
         return [{t: float(t.name == "steep") for t in each} for each in codings]
 
     search = "knapper.compiler.quantize.search"

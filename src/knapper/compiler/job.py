@@ -9,6 +9,7 @@ from knapper.compiler.float16.masks import Masks
 from knapper.compiler.partition import Partition
 from knapper.compiler.quantize import Decisions, Given
 from knapper.compiler.quantize.outcome import Outcome
+from knapper.compiler.quantize.search import Study
 from knapper.compiler.rewrite import Rewritten
 from knapper.compiler.verify.comparison import Reference
 from knapper.core.options import BuildOptions
@@ -66,3 +67,4 @@ class Draft:
     program: Program
     decisions: Decisions
     pinned: dict[Layer, str]  # the types that the user has fixed
+    study: Study | None = None  # for the search, if calibration has already fed it

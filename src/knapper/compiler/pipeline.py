@@ -76,10 +76,10 @@ def first_stages(
 
 def later_stages(job: Job) -> Job:
     job.outcome.restructurings = restructure(job, stages.drafted)
-    draft = stages.drafted(job)
+    draft = stages.drafted(job, for_a_search=True)
     for fit_to_float16 in (avoid_overflow, avoid_underflow):
         if fit_to_float16(job, draft):
-            draft = stages.drafted(job)
+            draft = stages.drafted(job, for_a_search=True)
     job.progress.stage("Quantizing")
     store_tables(job, draft.program)
     stages.quantize_layers(job, draft)

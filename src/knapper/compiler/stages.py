@@ -1,7 +1,9 @@
 """Each stage's call into its package. `pipeline` has their order."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from knapper.backends import find_backend
 from knapper.compiler import lower, partition, quantize
@@ -17,7 +19,8 @@ from knapper.compiler.quantize.precision import Precision
 from knapper.compiler.quantize.qdq import constant_qparams, pairs_as_clips
 from knapper.compiler.quantize.rules import pinned_types
 from knapper.compiler.quantize.schemes import SCHEMES
-from knapper.compiler.quantize.statistics import measure_ranges
+from knapper.compiler.quantize.splitting import Piece
+from knapper.compiler.quantize.statistics import measure_ranges, watch_dataset
 from knapper.compiler.quantize.task_outputs import spoiled_by_int8
 from knapper.compiler.quantize.timing import estimate_in
 from knapper.compiler.verify.comparison import Reference, run_original
@@ -82,9 +85,9 @@ def rewrite_graph(job: Job) -> None:
     job.notices += [*notices, *job.masks.notices]
 
 
-def drafted(job: Job) -> Draft:
+def drafted(job: Job, for_a_search: bool = False) -> Draft:
     sides = partition_graph(job)
-    return calibrate(job, sides, lower_graph(job, sides))
+    return calibrate(job, sides, lower_graph(job, sides), for_a_search)
 
 
 def partition_graph(job: Job) -> partition.Partition:
@@ -104,17 +107,30 @@ def lower_graph(job: Job, sides: partition.Partition) -> Program:
     return program
 
 
-def calibrate(job: Job, sides: partition.Partition, program: Program) -> Draft:
+def calibrate(job: Job, sides: partition.Partition, program: Program, for_a_search: bool) -> Draft:
     """Measures each tensor's range, and gives each layer its first type."""
-    ranges = None
-    if job.calibration:
-        graph = job.rewritten.model
-        ranges = measure_ranges(program, graph, job.calibration, job.progress, job.given.masks)
+    ranges = study = None
+    if dataset := job.calibration:
+        options, given = job.options, job.given
+        # Split outputs depend on the ranges, and a quantized source needs few measurements.
+        apart = options.split_outputs or given.activations or given.constants
+        if for_a_search and not (search.is_plain(options) or apart):
+            study = _study(job, program, list(map(Piece, range(len(program.outputs)))))
+        watch = partial(watch_dataset, job.rewritten.model, dataset, job.progress)
+        ranges = measure_ranges(
+            program, dataset, study.measurements.watch if study else watch, given.masks
+        )
     spoiled = spoiled_by_int8(program, ranges or {}, job.reference.judge, job.reference.outputs)
     decisions = quantize.decide(program, ranges, job.given, job.target, job.options, spoiled)
     pinned = pinned_types(program, job.options.settings.layers, job.target, job.source.model)
     _pin(decisions.precision, pinned)
-    return Draft(sides, program, decisions, pinned)
+    return Draft(sides, program, decisions, pinned, study)
+
+
+def _study(job: Job, program: Program, pieces: Sequence[Piece]) -> search.Study:
+    assert job.calibration is not None
+    basis = search.Calibration(job.rewritten.model, job.calibration, job.given, job.reference.judge)
+    return search.study_of(program, pieces, basis, job.options, job.progress)
 
 
 def quantize_layers(job: Job, draft: Draft) -> None:
@@ -134,11 +150,9 @@ def quantize_layers(job: Job, draft: Draft) -> None:
     if job.calibration is None or search.is_plain(options):
         notices = quantize.store(program, decisions, job.given, options.per_channel)
     else:
-        basis = search.Calibration(
-            job.rewritten.model, job.calibration, job.given, draft.pinned, job.reference.judge
-        )
+        study = draft.study or _study(job, program, decisions.pieces)
         build, outcome = search.quantize(
-            program, decisions, basis, job.target, options, job.progress
+            program, decisions, study, draft.pinned, job.target, options, job.progress
         )
         program, notices = build.program, build.notices
         job.outcome = replace(outcome, restructurings=job.outcome.restructurings)

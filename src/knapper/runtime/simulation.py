@@ -1,6 +1,6 @@
 """Runs a program, or a single layer, with its tensors in view."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,19 +34,33 @@ class Simulation:
     tensors and layers as arguments.
     """
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, dense_axes: Mapping[Tensor, int] | None = None) -> None:
+        """`dense_axes` are the inputs' innermost axes, where no kernel needs another."""
         self.program = program
         planned, self._planned = copied(program)
-        allocate(planned, lay_out(planned))
+        preferred = {self._planned[tensor]: axis for tensor, axis in (dense_axes or {}).items()}
+        allocate(planned, lay_out(planned, preferred))
         self._engine = SteppingEngine(modelfile.encode(planned), "the quantized model")
         self.arena = self._engine.arena(planned.arena_size)
 
     @classmethod
     def of_layer(cls, layer: Layer, target: str) -> "Simulation":
-        """Its inputs are the layer's computed ones, each once."""
-        sources = dict.fromkeys(tensor for tensor in layer.inputs if tensor.data is None)
-        inputs = [Input(InputSpec(tensor.name, tensor.shape), tensor) for tensor in sources]
-        return cls(Program(target, inputs, [Output("result", layer.output)], [layer]))
+        return cls.of_layers([layer], [layer.output], target)
+
+    @classmethod
+    def of_layers(
+        cls,
+        layers: Sequence[Layer],
+        ends: Sequence[Tensor],
+        target: str,
+        dense_axes: Mapping[Tensor, int] | None = None,
+    ) -> "Simulation":
+        """Its inputs are the computed tensors that they read from elsewhere, each once."""
+        written = {tensor for layer in layers for tensor in layer.outputs}
+        read = dict.fromkeys(t for layer in layers for t in layer.inputs if t.data is None)
+        inputs = [Input(InputSpec(t.name, t.shape), t) for t in read if t not in written]
+        outputs = [Output(f"result {number}", tensor) for number, tensor in enumerate(ends)]
+        return cls(Program(target, inputs, outputs, list(layers)), dense_axes)
 
     def stored(self, tensor: Tensor) -> np.ndarray:
         """A view of the arena. It holds the tensor from its layer's run until its last use."""

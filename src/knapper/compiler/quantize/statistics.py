@@ -1,7 +1,7 @@
 """What calibration measures. Memory doesn't grow with the number of samples."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +51,8 @@ class Range:
 
 
 Ranges = dict[Tensor, Range]
+Sighting = tuple[str, np.ndarray, Range]  # a tensor's name, and its values and range in one sample
+Watch = Callable[[Sequence[str]], Iterator[Sighting]]  # over a dataset, for these names
 
 
 class ChannelStatistics:
@@ -59,13 +61,15 @@ class ChannelStatistics:
         self.low, self.high, self._squares = np.zeros((3, channels))
         self.halves = [np.zeros(channels)] * 2  # the peaks in every other sample
 
-    def see(self, values: np.ndarray) -> None:
+    def see(self, values: np.ndarray) -> Range:
+        """Returns their range."""
         block = values.reshape(math.prod(values.shape[: self.axis]), len(self.low), -1)
         self.count += block.size // len(self.low)
         low, high = block.min(axis=(0, 2)), block.max(axis=(0, 2))
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
         self.halves = [self.halves[1], np.maximum(self.halves[0], np.maximum(high, -low))]
         self._squares = self._squares + np.einsum("acb,acb->c", block, block)
+        return Range.of(np.concatenate([low, high]))
 
     @property
     def peak(self) -> np.ndarray:
@@ -80,12 +84,17 @@ class ChannelStatistics:
         return Range(float((self.low / divisors).min()), float((self.high / divisors).max()))
 
 
+def watch_dataset(
+    graph: ir.Model, dataset: Dataset, progress: Progress, names: Sequence[str]
+) -> Iterator[Sighting]:
+    session = FloatSession(graph, names, runs=len(dataset))
+    for sample in progress.track(dataset, "Calibrating", len(dataset)):
+        feeds = [spec.normalize(raw) for spec, raw in zip(dataset.specs, sample, strict=True)]
+        yield from ((name, values, Range.of(values)) for name, values in session.watch(feeds))
+
+
 def measure_ranges(
-    program: Program,
-    graph: ir.Model,
-    dataset: Dataset,
-    progress: Progress,
-    masks: Mapping[str, str],
+    program: Program, dataset: Dataset, watch: Watch, masks: Mapping[str, str]
 ) -> Ranges:
     """The least and greatest value of each tensor that a device layer touches, if it is reached."""
     watched = {
@@ -107,14 +116,11 @@ def measure_ranges(
             black, white = (port.spec.normalize(np.full(port.spec.shape, n)) for n in (0, 255))
             ranges[port.tensor] = Range.of(black) | Range.of(white)
 
-    session = FloatSession(graph, list(watched), runs=len(dataset))
-    for sample in progress.track(dataset, "Calibrating", len(dataset)):
-        feeds = [spec.normalize(raw) for spec, raw in zip(dataset.specs, sample, strict=True)]
-        for name, values in session.watch(feeds):
-            tensor, seen = watched[name], Range.of(values)
-            ranges[tensor] = ranges.get(tensor, seen) | seen
-            if tensor in logits:
-                logits[tensor].see(values)
+    for name, values, seen in watch(list(watched)):
+        tensor = watched[name]
+        ranges[tensor] = ranges.get(tensor, seen) | seen
+        if tensor in logits:
+            logits[tensor].see(values)
     _fit_masked_logits(program, logits, masks, ranges)
 
     for layer in inheriting:

@@ -13,6 +13,7 @@ from knapper.compiler import quantize
 from knapper.compiler.job import Draft, Job
 from knapper.compiler.quantize.outcome import Trial
 from knapper.compiler.quantize.schemes import SCHEMES
+from knapper.compiler.quantize.search.float_results import FloatResults
 from knapper.compiler.quantize.search.holdout import Holdout
 from knapper.compiler.quantize.search.sensitivity import fits_float16
 from knapper.compiler.quantize.search.validation import Score, Validator
@@ -28,6 +29,7 @@ from knapper.core.options import LayerRule, Settings
 from knapper.core.progress import SILENT
 from knapper.device.estimate.latency import estimate_latency
 from knapper.device.estimate.results import LatencyEstimate
+from knapper.graph.values import name_of
 from knapper.tasks.data.dataset import Dataset, Sample, spread
 
 _VALIDATION_SAMPLES, _FITTING_SAMPLES = 4, 8
@@ -109,6 +111,7 @@ class _Trials:
         self._job, self._samples, self._drafted = job, samples, drafted
         self._best: _Result | None = None
         self._rules: list[LayerRule] = []
+        self._float_outputs: FloatResults | None = None
         self.records: list[Trial] = []
 
     def consider(
@@ -167,6 +170,7 @@ class _Trials:
         validator = Validator(program, job.rewritten.model, decisions.pieces)
         if not all(math.isfinite(span.width) for span in ranges.values()):
             return None
+        self._share_float_outputs(validator)
         if not validator.prepare(Holdout(samples, [], list(samples), unseen=False)):
             return None
         has_float16 = job.target.has_float16.value
@@ -180,3 +184,10 @@ class _Trials:
         quantize.store(program, decisions, job.given, job.options.per_channel)
         latency = estimate_latency(program, job.target).latency_ms
         return _Result(validator.score(program), latency, alternatives)
+
+    def _share_float_outputs(self, validator: Validator) -> None:
+        """Every form has the same outputs, though not the same tensors inside."""
+        outputs = [name_of(value) for value in self._job.rewritten.model.graph.outputs]
+        if validator.float_results.names == outputs:
+            self._float_outputs = self._float_outputs or validator.float_results
+            validator.float_results = self._float_outputs

@@ -3,6 +3,7 @@
 The runtime accepts any strides, so these choices decide speed and memory, never results.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from knapper.device.layers import Layer, Program, Tensor
@@ -19,8 +20,11 @@ class Placement:
     strides: Shape
 
 
-def lay_out(program: Program) -> dict[Tensor, Placement]:
-    wanted = _wanted_dense_axes(program)
+def lay_out(
+    program: Program, preferred: Mapping[Tensor, int] | None = None
+) -> dict[Tensor, Placement]:
+    """`preferred` are the innermost axes of tensors for which no kernel has a wish."""
+    wanted = {**(preferred or {}), **_wanted_dense_axes(program)}
     orders = _axis_orders(program, wanted)
     placements = _concatenated_in_place(program, orders, wanted)
     for port in program.inputs:

@@ -1,6 +1,6 @@
 """Bias correction: each channel gets the mean back that it has in float."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def channel_means(layer: Layer, output: np.ndarray) -> np.ndarray:
 def correct_bias(
     layer: Layer,
     inputs: Sequence[np.ndarray],
-    outputs: Callable[[], Iterable[np.ndarray]],
+    outputs: Iterable[np.ndarray],
     wanted: np.ndarray,
 ) -> None:
     """`inputs` and `outputs` are the samples' stored values, and `wanted` the float means."""
@@ -38,7 +38,7 @@ def correct_bias(
         unit = x.scale.astype(np.float64) * weights.scale
     positions = len(inputs) * layer.output.size // weights.shape[0]
     if is_matched_after_activation(layer):
-        means, moving = _clipped_means(layer, outputs(), len(inputs))
+        means, moving = _clipped_means(layer, outputs, len(inputs))
     else:
         total = np.zeros_like(inputs[0], np.float32)
         for each in inputs:

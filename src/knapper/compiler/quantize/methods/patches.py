@@ -12,6 +12,10 @@ def mean_patch(layer: Layer, values: np.ndarray) -> np.ndarray:
     """Over all the output's positions, for one real input."""
     if not isinstance(layer, Conv):
         return values.reshape(-1, values.shape[-1]).mean(axis=0, dtype=np.float64)[None]
+    if _is_pointwise(layer):
+        pixels = values.reshape(*values.shape[:2], -1)
+        sums = (pixels @ np.ones(pixels.shape[2], values.dtype)).sum(axis=0, dtype=np.float64)
+        return sums.reshape(layer.groups, -1) * layer.output.shape[1] / layer.output.size
     rows, columns = (_touched(layer, axis) for axis in (0, 1))
     sums = (rows @ values @ columns.T).sum(axis=0, dtype=np.float64)
     return sums.reshape(layer.groups, -1) * layer.output.shape[1] / layer.output.size
@@ -21,6 +25,11 @@ def mean_sums(weights: np.ndarray, patch: np.ndarray) -> np.ndarray:
     """Per output channel, without the bias."""
     grouped = weights.reshape(len(patch), -1, patch.shape[1])
     return (grouped @ patch.astype(np.float32)[..., None]).ravel().astype(np.float64)
+
+
+def _is_pointwise(layer: Conv) -> bool:
+    same_size = layer.inputs[0].shape[2:] == layer.output.shape[2:]
+    return same_size and {*layer.kernel, *layer.strides} == {1} and not any(layer.pads)
 
 
 def _touched(layer: Conv, axis: int) -> np.ndarray:
@@ -58,6 +67,8 @@ def some_patches(layer: Layer, stored: list[np.ndarray], count: int, seed: int =
 def _windows(layer: Conv, values: np.ndarray, picks: np.ndarray, zero: np.float32) -> np.ndarray:
     batch, _, height, width = layer.output.shape
     sample, *corners = np.unravel_index(picks, (batch, height, width))
+    if _is_pointwise(layer):
+        return np.asarray(values.transpose(0, 2, 3, 1)[sample, corners[0], corners[1]] - zero)
     indices, inside = [], []
     for axis, corner in enumerate(corners):
         taps = np.arange(layer.kernel[axis]) * layer.dilations[axis] - layer.pads[axis]

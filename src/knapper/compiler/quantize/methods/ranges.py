@@ -33,6 +33,12 @@ class Histogram:
         bounds = [float(bound) for bound in self._edges[[0, -1]]]
         self.counts = self.counts + cv2.calcHist([flat], [0], None, [BINS], bounds).ravel()
 
+    def add(self, values: np.ndarray, counts: np.ndarray) -> None:
+        """Each value comes so many times. They change neither `seen` nor `average`."""
+        first, second = self._edges[:2].tolist()
+        bins = ((values - first) / (second - first)).clip(0, BINS - 1).astype(np.intp)
+        self.counts += np.bincount(bins.ravel(), counts.ravel(), BINS)
+
     @property
     def _edges(self) -> np.ndarray:
         """One bin is centred on zero, which every quantization holds exactly."""

@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from knapper.compiler.quantize import Decisions, Given
+from knapper.compiler.quantize.methods.sequential import samples_needed
 from knapper.compiler.quantize.outcome import Outcome
 from knapper.compiler.quantize.search.builder import REFINEMENTS, SCALINGS, Build, Builder, Choices
-from knapper.compiler.quantize.search.holdout import hold_out
+from knapper.compiler.quantize.search.holdout import Holdout, hold_out
 from knapper.compiler.quantize.search.measurements import Measurements
 from knapper.compiler.quantize.search.sensitivity import fits_float16
 from knapper.compiler.quantize.search.trials import Effort, Search
 from knapper.compiler.quantize.search.validation import Validator
+from knapper.compiler.quantize.splitting import Piece
 from knapper.core.errors import OptionError, suggestion
 from knapper.core.options import ALGORITHMS, METHODS, BuildOptions
 from knapper.core.progress import Progress
@@ -22,9 +24,9 @@ from knapper.tasks.data.dataset import Dataset
 from knapper.tasks.judges import Judge
 
 _EFFORTS = {
-    "fast": Effort((), 8, 32, 1024, 1e12),
-    "balanced": Effort(("mmse",), 12, 40, 1024, 1.2e12),
-    "best": Effort(ALGORITHMS[1:], 32, 128, 4608, 6e12, range_by_range=True),
+    "fast": Effort((), 8, 32, 1024, 1e12, 1.2e11),
+    "balanced": Effort(("mmse",), 12, 40, 1024, 1.2e12, 1.2e11),
+    "best": Effort(ALGORITHMS[1:], 32, 128, 4608, 6e12, 2.4e12, range_by_range=True),
 }
 _VALIDATION_BYTES = 128 * 2**20
 # A model with state is validated on stretches of steps, in which its errors can build up.
@@ -36,8 +38,17 @@ class Calibration:
     graph: ir.Model
     dataset: Dataset
     given: Given
-    pinned: Collection[Layer]  # whose type the user has fixed
     judge: Judge | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    """What a search measures a float program with. Calibration's pass can feed it."""
+
+    given: Given
+    holdout: Holdout
+    validator: Validator
+    measurements: Measurements
 
 
 def is_plain(options: BuildOptions) -> bool:
@@ -57,16 +68,44 @@ def promotable_layers(
     return [layer for layer in program.layers if fits_float16(layer, decisions.ranges)]
 
 
+def study_of(
+    program: Program,
+    pieces: Sequence[Piece],
+    calibration: Calibration,
+    options: BuildOptions,
+    progress: Progress,
+) -> Study:
+    effort, graph, given = _EFFORTS[options.effort], calibration.graph, calibration.given
+    validator = Validator(
+        program, graph, pieces, calibration.judge, as_the_task_sees=options.accuracy_goal is None
+    )
+    size = sum(tensor.nbytes for tensor in validator.tensors) or 1
+    steps = _stretch_length(program, size)
+    validation = min(effort.validation, max(_VALIDATION_BYTES // (size * steps), 2))
+    validates = _searches(options) and not (given.activations or given.constants)
+    holdout = hold_out(calibration.dataset, validation if validates else 0, steps)
+    affordable = int(effort.sequence_macs / (sum(each.macs for each in validator.layers) or 1))
+    sequence = max(affordable, samples_needed(validator.layers, effort.longest_run))
+    measurements = Measurements(
+        program, graph, validator, holdout, options, min(sequence, effort.sequence), progress
+    )
+    return Study(given, holdout, validator, measurements)
+
+
 def quantize(
     program: Program,
     decisions: Decisions,
-    calibration: Calibration,
+    study: Study,
+    pinned: Collection[Layer],
     target: Target,
     options: BuildOptions,
     progress: Progress,
 ) -> tuple[Build, Outcome]:
-    """Searches, and returns the best build. `program` is in float, and is not changed."""
-    effort, settings, given = _EFFORTS[options.effort], options.settings, calibration.given
+    """Searches, and returns the best build. `program` is in float, and is not changed.
+
+    The user has fixed the types of the `pinned` layers.
+    """
+    effort, settings, given = _EFFORTS[options.effort], options.settings, study.given
     _check_ranges(settings.ranges, [t.name for t in decisions.ranges if t.data is None])
     prequantized = bool(given.activations or given.constants)
     if prequantized and (any(settings.methods.values()) or _has_limits(options)):
@@ -74,34 +113,13 @@ def quantize(
             "The model is already quantized and keeps its own parameters, so no method, time "
             "budget or accuracy goal applies. Leave those out, or convert the float model."
         )
-    validator = Validator(
-        program,
-        calibration.graph,
-        decisions.pieces,
-        calibration.judge,
-        as_the_task_sees=options.accuracy_goal is None,
-    )
-    size = sum(tensor.nbytes for tensor in validator.tensors) or 1
-    steps = _stretch_length(program, size)
-    validation = min(effort.validation, max(_VALIDATION_BYTES // (size * steps), 2))
-    holdout = hold_out(
-        calibration.dataset, validation if _searches(options) and not prequantized else 0, steps
-    )
-    measurements = Measurements(
-        program,
-        calibration.graph,
-        validator.layers,
-        holdout,
-        options,
-        effort.sequence,
-        progress,
-    )
+    validator, holdout = study.validator, study.holdout
     builder = Builder(
         program,
         decisions,
         given,
         validator,
-        measurements,
+        study.measurements,
         options.per_channel,
         effort.longest_run,
         progress,
@@ -120,7 +138,7 @@ def quantize(
             [each for each in SCALINGS if each in open_methods and rounds_values],
             effort.algorithms if trying and rounds_values and options.algorithm is None else (),
             [each for each in REFINEMENTS if each in open_methods],
-            calibration.pinned,
+            pinned,
         )
     elif _has_limits(options):
         raise OptionError(

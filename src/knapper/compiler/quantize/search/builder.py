@@ -1,6 +1,6 @@
 """Turns a set of choices into a stored program. The same choices give the same bytes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -18,9 +18,6 @@ from knapper.compiler.quantize.search.validation import Validator
 from knapper.compiler.quantize.statistics import MASKED, Range, Ranges
 from knapper.core.progress import Progress
 from knapper.device.layers import Layer, Program, Tensor
-from knapper.device.layers.heads import holds_probabilities
-from knapper.device.layers.movement import Rearrangement
-from knapper.device.layers.reduction import Softmax
 from knapper.runtime.simulation import copied
 
 SCALINGS = ("equalization", "smoothing")
@@ -55,7 +52,6 @@ class Builder:
     progress: Progress
 
     def __post_init__(self) -> None:
-        self._unclipped = _unclipped(self.program, self.validator.tensors)
         self._steps = 255 if self.decisions.precision.dtype in ("int8", "uint8") else 65535
         self._logits = softmax_logits(self.program)
         self._chosen: dict[tuple[str, bool, bool, str], Range] = {}
@@ -155,15 +151,16 @@ class Builder:
         if span is None or (tensor in self._logits and span.low <= MASKED):
             return None
         key = tensor.name, tensor.name in divisors
-        if algorithm == "normal" or key not in self.measurements.histograms[whole]:
+        histograms = {} if algorithm == "normal" else self.measurements.histograms(algorithm)[whole]
+        if key not in histograms:
             return span
         if (*key, whole, algorithm) not in self._chosen:
-            histogram = self.measurements.histograms[whole][key]
-            self._chosen[(*key, whole, algorithm)] = choose_range(histogram, algorithm, self._steps)
+            chosen = choose_range(histograms[key], algorithm, self._steps)
+            self._chosen[(*key, whole, algorithm)] = chosen
         return self._chosen[(*key, whole, algorithm)]
 
     def may_clip(self, tensor: Tensor) -> bool:
-        return tensor not in self._unclipped
+        return tensor not in self.measurements.unclipped
 
     def _draft(
         self, choices: Choices, ranges: Ranges, precision: Precision | None = None
@@ -213,16 +210,3 @@ def entries(stored: Program) -> dict[Tensor, str]:
         for t in each.outputs
     }
     return {tensor: name for tensor, name in found.items() if tensor in read}
-
-
-def _unclipped(program: Program, ends: Iterable[Tensor]) -> set[Tensor]:
-    """The tensors whose largest values must not be clipped: outputs, and softmax inputs."""
-    producers = program.producers()
-    found = {*ends, *(port.tensor for port in program.outputs)}
-    for layer in reversed(program.layers):
-        moves = isinstance(layer, Rearrangement) or layer.shares_scale
-        if isinstance(layer, Softmax) or (moves and layer.output in found):
-            found.update(layer.inputs)
-        elif holds_probabilities(layer.outputs[0], producers):
-            found.add(layer.output)
-    return found

@@ -21,6 +21,11 @@ class Holdout:
     # Of a model with state: how many steps of `validation` each run in a loop takes.
     lengths: list[int] = field(default_factory=list)
 
+    @property
+    def is_from_the_dataset(self) -> bool:
+        """Whether `validation` holds the samples that `fitting` lacks, and no altered copies."""
+        return len(self.fitting) < len(self.dataset)
+
     def normalized(self, sample: Sample) -> list[np.ndarray]:
         return [spec.normalize(raw) for spec, raw in zip(self.dataset.specs, sample, strict=True)]
 

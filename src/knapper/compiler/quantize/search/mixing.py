@@ -20,6 +20,7 @@ from knapper.compiler.quantize.search.promotion import (
 from knapper.compiler.quantize.search.sensitivity import SensitivityProbe, named_tensors
 from knapper.core.error_measures import sqnr_db
 from knapper.device.estimate.latency import estimate_latency
+from knapper.device.estimate.results import LatencyEstimate
 from knapper.device.layers import Layer, Program, Tensor
 from knapper.device.layers.movement import Concat, Convert
 from knapper.device.quantization import weight_qparams
@@ -91,7 +92,9 @@ class Curve:
 
         free = [each for each in probe.safe_layers if each not in pinned]
         self._plain = replace(precision, float16_layers=set(), int16_layers=set())
-        self._base_us = self._npu_us(builder.sketch(Choices(), self._plain))
+        self._all_int8 = estimate_latency(builder.sketch(Choices(), self._plain), target)
+        self._base_us = _npu_us(self._all_int8)
+        self._estimates: dict[int, tuple[float, float]] = {}
         self._macs = {e: n for e, n in program.macs().items() if e.device == "npu"}
         self._spare_macs, mac_cost = math.inf, 0.0
         if limits == Limits(None, None) and (total := sum(self._macs.values())):
@@ -135,7 +138,7 @@ class Curve:
 
     def extra_time(self, count: int) -> float:
         """The time that `count` candidates add, in percent of the NPU's time for all int8."""
-        return 100 * (self._npu_us(self._sketch(count)) / self._base_us - 1)
+        return 100 * (self._estimate(count)[1] / self._base_us - 1)
 
     def steps(self, taken: int, measured: float) -> list[Step]:
         """The curve for users, scaled to match the noise `measured` after `taken` candidates."""
@@ -146,7 +149,7 @@ class Curve:
         for count in sorted({0, taken, *spaced.tolist()}):
             new = {layer for candidate in self.candidates[last:count] for layer in candidate.layers}
             names = tuple(each.output.name for each in self._builder.program.layers if each in new)
-            latency = estimate_latency(self._sketch(count), self._target).latency_ms
+            latency = self._estimate(count)[0]
             share = self._int8_share(self.choices(count, self._choices).promoted)
             steps.append(
                 Step(
@@ -234,17 +237,17 @@ class Curve:
         wide = {*promoted, *precision.float16_layers, *precision.int16_layers}
         return 1 - sum(self._macs.get(each, 0) for each in wide) / (sum(self._macs.values()) or 1)
 
-    def _sketch(self, count: int) -> Program:
-        return self._builder.sketch(self.choices(count, self._choices))
-
-    def _npu_us(self, sketch: Program) -> float:
-        estimate = estimate_latency(sketch, self._target)
-        on_host = sum(each.time_us for each in estimate.layers if each.bound == "host")
-        return estimate.latency_ms * 1000 - on_host
+    def _estimate(self, count: int) -> tuple[float, float]:
+        """The milliseconds in all, and the NPU's microseconds."""
+        if count not in self._estimates:
+            sketch = self._builder.sketch(self.choices(count, self._choices))
+            estimate = estimate_latency(sketch, self._target)
+            self._estimates[count] = estimate.latency_ms, _npu_us(estimate)
+        return self._estimates[count]
 
     def _costs(self, free: Sequence[Layer], mac_cost: float) -> Costs:
         program = self._builder.program
-        narrow = self._times(self._builder.sketch(Choices(), self._plain))
+        narrow = _layer_times(self._all_int8)
         wide = self._times(self._builder.sketch(Choices(promoted=frozenset(free)), self._plain))
         tensors = [t for t in program.tensors() if t.data is None and not t.on_host]
         conversions: list[Layer] = [
@@ -261,8 +264,16 @@ class Curve:
         )
 
     def _times(self, sketch: Program) -> dict[str, float]:
-        layers = estimate_latency(sketch, self._target).layers
-        return {each.layer.outputs[0].name: each.time_us for each in layers}
+        return _layer_times(estimate_latency(sketch, self._target))
+
+
+def _layer_times(estimate: LatencyEstimate) -> dict[str, float]:
+    return {each.layer.outputs[0].name: each.time_us for each in estimate.layers}
+
+
+def _npu_us(estimate: LatencyEstimate) -> float:
+    on_host = sum(each.time_us for each in estimate.layers if each.bound == "host")
+    return estimate.latency_ms * 1000 - on_host
 
 
 def _weighted(

@@ -1,7 +1,8 @@
 """Each tensor's real effect on the outputs: a float16 run in which it alone is rounded."""
 
+import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -18,8 +19,16 @@ from knapper.runtime.simulation import Simulation, real_values, stored_values
 from knapper.tasks.data.dataset import Sample, spread
 
 _MOST_PROBES = 320  # beyond that, neighbours are rounded together, so that time stays linear
+# Effects differ a thousandfold, so few samples rank them. More are spent on the leaders alone.
+_SHARE_OF_SAMPLES, _SHARE_OF_LEADERS, _FEWEST_LEADERS = 1 / 8, 1 / 8, 12
+_LEADERS_SAMPLES = 4  # times as many
 _MACS_PER_VALUE = 150  # what storing a value costs the simulator
 _MACS_PER_LAYER = 100_000
+_EVERY_FLOAT16 = np.nan_to_num(np.arange(2**16, dtype=np.uint16).view(np.float16)).astype(
+    np.float32
+)
+
+Group = tuple[int, list[Tensor]]  # a coding's number, and tensors that are rounded together
 
 
 class SensitivityProbe:
@@ -53,24 +62,35 @@ class SensitivityProbe:
         }
         self.tensors = list(self._places)
 
-    def effects(self, codings: Sequence[Mapping[Tensor, Tensor]]) -> list[dict[Tensor, float]]:
+    def effects(
+        self, codings: Sequence[Mapping[Tensor, Tensor]], share: float = 1
+    ) -> list[dict[Tensor, float]]:
         """The noise that rounding each tensor adds to the outputs, as a share of their power.
 
         Each of `codings` maps tensors to quantized ones, whose scales and zero points are tried.
+        It spends at most that `share` of the budget.
         """
         validator, layers = self._builder.validator, self._simulation.program.layers
         work = sum(e.macs + _MACS_PER_VALUE * e.outputs[0].size + _MACS_PER_LAYER for e in layers)
         count = min(max(map(len, codings)), _MOST_PROBES) or 1
         work *= max(map(len, validator.stretches)) * 2 if validator.has_state else 1
-        stretches = spread(validator.stretches, max(int(self._budget / (count * work / 2)), 2))
+        affordable = share * self._budget / (count * work / 2)
+        stretches = spread(validator.stretches, max(int(affordable), 2))
         placed = [{self._places[t]: qparams for t, qparams in coding.items()} for coding in codings]
         probes, progress = _Probes(self._simulation, placed), self._builder.progress
-        progress.stage("Measuring each tensor's effect", len(stretches) * len(probes.groups))
+        thorough = most = len(stretches)  # samples for every tensor, and for the leaders
+        if len(codings) == 1 and not validator.has_state:
+            thorough = min(max(int(affordable * _SHARE_OF_SAMPLES), 1), most)
+            most = min(_LEADERS_SAMPLES * thorough, most)
+        total = thorough * len(probes.groups) + (most - thorough) * probes.leader_count
+        progress.stage("Measuring each tensor's effect", total)
         if validator.has_state:
             _measure_in_a_loop(self._simulation, probes, validator, stretches, progress)
         else:
-            samples = [validator.samples[each.start] for each in stretches]
-            _measure(self._simulation, probes, validator, samples, progress, self._gauged)
+            numbers = [each.start for each in stretches]
+            numbers = validator.richest_first(numbers) if self._gauged else numbers
+            samples = [validator.samples[number] for number in numbers[:most]]
+            _measure(self._simulation, probes, validator, samples, thorough, progress, self._gauged)
         if self._gauged:
             self.disturbances = {t: probes.disturbances[self._places[t]] for t in codings[0]}
         pairs = zip(codings, probes.effects, strict=True)
@@ -111,24 +131,50 @@ class _Probes:
         self._simulation, self._codings = simulation, codings
         layers = simulation.program.layers
         self._ready = {tensor: n + 1 for n, layer in enumerate(layers) for tensor in layer.outputs}
-        self.groups: list[tuple[int, list[Tensor]]] = []  # each with its coding's number
+        self.groups: list[Group] = []
         for number, coding in enumerate(codings):
             tensors = sorted(coding, key=self.place_of)
             size = len(tensors) // _MOST_PROBES + 1
             self.groups += [(number, tensors[n : n + size]) for n in range(0, len(tensors), size)]
         self.groups.sort(key=lambda group: self.place_of(group[1][0]))
+        count = len(self.groups)
+        self.leader_count = min(max(int(count * _SHARE_OF_LEADERS), _FEWEST_LEADERS), count)
         self.effects = [dict.fromkeys(coding, 0.0) for coding in codings]
         self.disturbances = defaultdict[Tensor, float](float)
 
     def place_of(self, tensor: Tensor) -> int:
         return self._ready.get(tensor, 0)
 
+    def rounds(self, thorough: int, count: int) -> Iterator[list[Group]]:
+        """The groups for each of `count` samples: at first all, and then the leaders.
+
+        In the end the others' sums grow as the leaders' have done since.
+        """
+        yield from [self.groups] * thorough
+        if thorough == count:
+            return
+        tables = [self.effects[0], self.disturbances]
+        early = [(dict(table), sum(table.values()) or 1) for table in tables]
+
+        def weight(group: Group) -> float:
+            return sum(table.get(t, 0) / total for table, total in early for t in group[1])
+
+        strongest = sorted(self.groups, key=weight, reverse=True)[: self.leader_count]
+        leaders = {tensor for _, tensors in strongest for tensor in tensors}
+        yield from [[group for group in self.groups if group[1][0] in leaders]] * (count - thorough)
+        for table, (before, _) in zip(tables, early, strict=True):
+            growths = [table[t] / before[t] for t in leaders if before.get(t)]
+            growth = statistics.median(growths or [count / thorough])
+            table.update({t: growth * value for t, value in before.items() if t not in leaders})
+
     def finish_run(self, number: int, tensors: Sequence[Tensor], position: int) -> list[float]:
         """Goes on from a layer, and rounds the tensors. Returns the noise that each gets."""
         shares = []
         for tensor in tensors:
             self._simulation.advance(position, position := self.place_of(tensor))
-            shares.append(_round(self._simulation.stored(tensor), self._codings[number][tensor]))
+            place, coding = self._simulation.stored(tensor), self._codings[number][tensor]
+            shares.append(_noise_share(place, coding) if len(tensors) > 1 else 1.0)
+            _round(place, coding)
         self._simulation.advance(position)
         return shares
 
@@ -145,17 +191,21 @@ def _measure(
     probes: _Probes,
     validator: Validator,
     samples: Sequence[Sample],
+    thorough: int,
     progress: Progress,
     gauged: bool,
 ) -> None:
     resumable = not any(layer.is_host_side for layer in simulation.program.layers)
-    for sample in samples:
-        ends, outputs = validator.parted(simulation.run(sample))
+    for groups, sample in zip(probes.rounds(thorough, len(samples)), samples, strict=True):
+        reached = probes.place_of(groups[0][1][0]) if resumable and groups else 0
+        simulation.feed(sample)
+        simulation.advance(0, reached)
+        saved = simulation.arena.copy()
+        simulation.advance(reached)
+        ends, outputs = validator.parted(simulation.results())
         expected = validator.viewed(ends, sample)
         gauge = validator.judge.gauge(outputs) if validator.judge and gauged else None
-        simulation.feed(sample)
-        saved, reached = simulation.arena.copy(), 0
-        for number, tensors in probes.groups:
+        for number, tensors in groups:
             if resumable:
                 simulation.arena[:] = saved
                 start = probes.place_of(tensors[0])
@@ -198,11 +248,22 @@ def _measure_in_a_loop(
             progress.advance()
 
 
-def _round(place: np.ndarray, coding: Tensor) -> float:
-    """Quantizes the values in place. Returns that noise, as a share of their power."""
-    exact = np.nan_to_num(place).astype(np.float32)
-    rounded = real_values(stored_values(exact, coding), coding)
-    place[...] = rounded
-    exact, rounded = exact.ravel(order="K")[::7], rounded.ravel(order="K")[::7]
-    share = np.square(rounded - exact).sum() / (np.square(exact).sum() + 1e-30)
+def _round(place: np.ndarray, coding: Tensor) -> None:
+    """Quantizes the values in place."""
+    if place.dtype != np.float16 or place.size < _EVERY_FLOAT16.size:
+        place[...] = _rounded(np.nan_to_num(place).astype(np.float32), coding)
+        return
+    table = _rounded(_EVERY_FLOAT16, coding).astype(np.float16)
+    in_memory_order = place.transpose(np.argsort(np.negative(place.strides)))
+    in_memory_order[...] = table.take(in_memory_order.view(np.uint16))
+
+
+def _rounded(exact: np.ndarray, coding: Tensor) -> np.ndarray:
+    return real_values(stored_values(exact, coding), coding)
+
+
+def _noise_share(values: np.ndarray, coding: Tensor) -> float:
+    """The noise from quantizing them, as a share of their power."""
+    exact = np.nan_to_num(values.ravel(order="K")[::7]).astype(np.float32)
+    share = np.square(_rounded(exact, coding) - exact).sum() / (np.square(exact).sum() + 1e-30)
     return float(np.nan_to_num(share)) + 1e-12

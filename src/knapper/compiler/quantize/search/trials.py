@@ -31,10 +31,15 @@ _SATURATED_NOISE = 0.5**2  # above it, a better build no longer measures better
 _NEGLIGIBLE = 1e-5
 _MOST_EXTENSIONS = 5
 _REFINEMENTS_GAIN = 4  # they may well divide the noise by this much
+_USUAL_GAIN = 1.5  # where so much is lost that some layers are float16 already
 _QUICK_REFINEMENTS = ("curve_scaling",)  # tried before mixing too, since they may spare it
 _MOST_RETURNS = 2
 _CLEAR_CHANGE = 1.25  # times the noise
 _WORTH_A_TRIAL = 1  # percent of time
+# Of the probes' budget: for a curve that decides nothing, and for the inputs and outputs.
+_SHARE_FOR_A_REPORT, _SHARE_FOR_PORTS = 0.1, 0.02
+# Of the tolerated noise, what a purchase aims for. After rounding, a near miss would repeat that.
+_AIM, _AIM_WHEN_ROUNDED = 0.9, 0.8
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Effort:
     sequence: int  # samples for rounding and bias correction, at most
     longest_run: int  # of weights that are rounded together
     probing_macs: float
+    sequence_macs: float  # beyond that, only as many of those samples as rounding needs
     range_by_range: bool = False
 
 
@@ -61,7 +67,11 @@ class Search:
         self._limits = Limits(options.time_budget, options.accuracy_goal)
         self._uses_all_samples = False
         self._best: tuple[Build | None, Score] | None = None
+        self._scores: list[tuple[Choices, Score]] = []  # with ranges from the fitting samples
+        self._latencies: dict[tuple[frozenset[Layer], frozenset[Tensor]], float] = {}
         self._curve: Curve | None = None
+        # A curve that nothing has asked for yet. It takes the multiply-adds to spend on probes.
+        self._deferred: Callable[[float], Curve] | None = None
         self._taken = 0
         self._strictness = _STRICTNESS_WITH_STATE if builder.validator.has_state else 1
         # Then 16 bits are bought only until the task's goal is reached.
@@ -98,6 +108,8 @@ class Search:
         self._uses_all_samples = True
         step = "+".join(["all_samples", *sorted(fixed)])
         self._adopt(step, replace(self.choices, methods=self.choices.methods | fixed))
+        if self._is_frugal and self._taken and refinements and self._refining_is_slow:
+            self._buy(_USUAL_GAIN)  # a later purchase would repeat the refinements
         self._try_refinements(refinements)
         if self._is_frugal:
             self._buy(1)
@@ -114,12 +126,22 @@ class Search:
         assert self._best
         return self._best[1]
 
+    @property
+    def _refining_is_slow(self) -> bool:
+        macs = sum(layer.macs for layer in self._builder.validator.layers)
+        return macs * self._effort.sequence > self._effort.sequence_macs
+
     def _validated(self, choices: Choices) -> tuple[Build | None, Score]:
-        build = self._builder.build(choices, self._uses_all_samples)
+        whole = self._uses_all_samples
+        for tried, score in () if whole else self._scores:
+            if tried == choices:
+                return None, score
+        build = self._builder.build(choices, whole)
         self._builder.progress.stage("Validating")
-        return build if self._uses_all_samples else None, self._builder.validator.score(
-            build.program
-        )
+        score = self._builder.validator.score(build.program)
+        if not whole:
+            self._scores.append((choices, score))
+        return build if whole else None, score
 
     def _adopt(self, step: str, choices: Choices) -> None:
         before = self._best and self._best[1]
@@ -190,7 +212,10 @@ class Search:
     def _record(
         self, method: str, choices: Choices, before: Score, after: Score, kept: bool
     ) -> None:
-        latency = estimate_latency(self._builder.sketch(choices), self._target).latency_ms
+        if (types := (choices.promoted, choices.float16_ports)) not in self._latencies:
+            sketch = self._builder.sketch(choices)
+            self._latencies[types] = estimate_latency(sketch, self._target).latency_ms
+        latency = self._latencies[types]
         self.outcome.trials.append(
             Trial(method, sqnr_db(before.mean), sqnr_db(after.mean), kept, latency, after.agreement)
         )
@@ -268,22 +293,34 @@ class Search:
         if obstacle or not (promoting or widening):
             return
         judge = self._score.agreement and self._builder.validator.judge
-        probe = self._probe(bool(self._is_frugal and judge and judge.is_selective))
-        if widening:
-            self._widen_ports(probe)
-        if not promoting:
-            return
-        self._curve = curve = Curve(
-            self._builder, probe, self.choices, pinned, self._limits, self._target
-        )
-        del probe
-        self.outcome.effects = {tensor.name: noise for tensor, noise in curve.effects.items()}
+        gauged = bool(self._is_frugal and judge and judge.is_selective)
+        if self._is_frugal and not widening:
+            self._deferred = partial(self._probed_curve, self.choices, gauged, pinned)
+        else:
+            probe = self._probe(gauged)
+            if widening:
+                self._widen_ports(probe)
+            if not promoting:
+                return
+            self._curve = self._curve_of(probe, self.choices, pinned)
+            del probe
         if self._is_frugal:
             self._buy(_REFINEMENTS_GAIN if refining else 1)
             return
-        if curve.within_budget:
-            self._try_more(curve.within_budget)
+        if self._curve and self._curve.within_budget:
+            self._try_more(self._curve.within_budget)
         self._extend(3)  # refinement may still make up for that much
+
+    def _curve_of(
+        self, probe: SensitivityProbe, choices: Choices, pinned: Collection[Layer]
+    ) -> Curve:
+        return Curve(self._builder, probe, choices, pinned, self._limits, self._target)
+
+    def _probed_curve(
+        self, choices: Choices, gauged: bool, pinned: Collection[Layer], budget: float
+    ) -> Curve:
+        probe = SensitivityProbe(self._builder, choices, budget, gauged)
+        return self._curve_of(probe, choices, pinned)
 
     def _widen_ports(self, probe: SensitivityProbe) -> None:
         """Makes an input or output float16 if its rounding alone exceeds the acceptable noise."""
@@ -300,7 +337,7 @@ class Search:
             for tensor, end in zip(originals, ends, strict=True)
             if end.is_quantized and tensor in ports and tensor in probe.tensors
         }
-        (effects,) = probe.effects([quantized_tensors])
+        (effects,) = probe.effects([quantized_tensors], _SHARE_FOR_PORTS)
         acceptable = ACCEPTABLE_NOISE / self._strictness
         too_noisy = [tensor for tensor, noise in effects.items() if noise > acceptable]
         self.notices += [
@@ -344,15 +381,17 @@ class Search:
 
     def _buy(self, tolerated: float) -> None:
         """Promotes candidates while the noise is over `tolerated` times what the goal allows."""
+        if self._deferred and max(excess_of(self._score, self._builder.validator)) > tolerated:
+            self._curve, self._deferred = self._deferred(self._effort.probing_macs), None
         if (curve := self._curve) is None:
             return
-        tried = self._taken
+        tried, aim = self._taken, _AIM_WHEN_ROUNDED if "rounding" in self.choices.methods else _AIM
         for _ in range(_MOST_EXTENSIONS):
             noise, excess = self._score.mean, excess_of(self._score, self._builder.validator)
             # Far from float, noise no longer adds up, and the prediction is the better guide.
             hidden = max(curve.noise[tried] / noise, 1) if noise > _SATURATED_NOISE else 1
             counts = [
-                min(curve.reach(tried, 0.9 * tolerated / (each * hidden)), limit)
+                min(curve.reach(tried, aim * tolerated / (each * hidden)), limit)
                 for each, limit in zip(excess, curve.limits, strict=True)
                 if each > tolerated
             ]
@@ -412,6 +451,9 @@ class Search:
 
     def _report(self) -> None:
         self.outcome.agreement = self._score.agreement
+        if self._deferred:
+            self._curve = self._deferred(self._effort.probing_macs * _SHARE_FOR_A_REPORT)
         if self._curve is not None:
+            self.outcome.effects = {t.name: noise for t, noise in self._curve.effects.items()}
             self.outcome.curve = self._curve.steps(self._taken, self._score.mean)
             self.notices += self._curve.notices(self._taken, sqnr_db(self._score.mean))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
+from knapper.compiler.quantize.search.float_results import FloatResults, Key
 from knapper.compiler.quantize.search.holdout import Holdout
 from knapper.compiler.quantize.splitting import Piece, rejoined
 from knapper.core.state import Loop, Run
@@ -16,7 +17,6 @@ from knapper.device.layers.heads import Head, holds_probabilities
 from knapper.device.layers.host import Host, SplitBatch
 from knapper.device.layers.movement import Reshape
 from knapper.device.layers.reduction import Softmax
-from knapper.graph.reference import FloatSession
 from knapper.graph.values import name_of
 from knapper.runtime.simulation import Simulation
 from knapper.tasks.data.dataset import Sample, spread
@@ -79,7 +79,7 @@ class Validator:
         as_the_task_sees: bool = True,
     ) -> None:
         """`as_the_task_sees` leaves out of the noise what the judge ignores, such as padding."""
-        self._graph, self._pieces = graph, pieces
+        self._pieces = pieces
         self._outputs = [name_of(value) for value in graph.graph.outputs]
         self._endpoints = _endpoints(program, self._outputs, pieces)
         self.tensors = [endpoint.tensor for endpoint in self._endpoints]
@@ -91,9 +91,12 @@ class Validator:
         behind = any(each.has_weights and each not in measured for each in program.layers)
         self.judge = None if self.has_state or behind else judge
         self._viewer = self.judge if as_the_task_sees else None
+        truths = [endpoint.truth for endpoint in self._endpoints]
+        names = list(dict.fromkeys(truths + (self._outputs if self.judge else [])))
+        self.float_results = FloatResults(graph, names)
         producers = program.producers()
         heads = [Head(tensor, producers) for tensor in self.tensors]
-        self._labels = [head.labels().ravel() if len(head.parts) > 1 else None for head in heads]
+        self._runs = [_runs_of(head.labels()) if len(head.parts) > 1 else None for head in heads]
         self._parts = [len(head.parts) for head in heads]
         self._faint = np.array([holds_probabilities(p, producers) for h in heads for p in h.parts])
         self.samples: list[Sample] = []
@@ -124,23 +127,38 @@ class Validator:
         return bool(self._informative.any())
 
     def _run_in_float(self, holdout: Holdout) -> None:
-        truths = [endpoint.truth for endpoint in self._endpoints]
-        names = list(dict.fromkeys(truths + (self._outputs if self.judge else [])))
-        session = FloatSession(self._graph, names)
+        known = self.float_results
 
-        def run(sample: Sample) -> tuple[list[np.ndarray], list[np.ndarray]]:
-            found = dict(zip(names, session.run(holdout.normalized(sample)), strict=True))
+        def run(key: Key) -> tuple[list[np.ndarray], list[np.ndarray]]:
+            is_held_out, number = key
+            if (found := known.get(key)) is None:
+                sample = self.samples[number] if is_held_out else holdout.dataset[number]
+                found = known.compute(key, holdout.normalized(sample))
             ends = [np.asarray(found[each.truth])[each.index] for each in self._endpoints]
             outputs = [found[name] for name in self._outputs] if self.judge else []
             return ends, self._for_the_judge(outputs, ends)
 
-        for sample in self.samples:
-            ends, outputs = run(sample)
+        for number, sample in enumerate(self.samples):
+            ends, outputs = run((True, number))
             self._truth.append(self.viewed(ends, sample))
             self._float_outputs.append(outputs)
         if self.judge:
-            further = (run(holdout.dataset[n])[1] for n in spread(holdout.fitting, _MOST_SURVEYED))
+            further = (run((False, index))[1] for index in self.surveyed(holdout))
             self.judge.survey(itertools.chain(self._float_outputs, further))
+        known.close()
+
+    def surveyed(self, holdout: Holdout) -> list[int]:
+        """The fitting samples whose float results the judge may ask for."""
+        return spread(holdout.fitting, _MOST_SURVEYED) if self.judge else []
+
+    def richest_first(self, numbers: Sequence[int]) -> list[int]:
+        """These samples, by how much the judge's gauge has to lose in each."""
+
+        def richness(number: int) -> float:
+            outputs = self._float_outputs
+            return self.judge.gauge(outputs[number])(outputs[number - 1]) if self.judge else 0
+
+        return sorted(numbers, key=richness, reverse=True)
 
     def _varying_power(self) -> np.ndarray:
         """One sample shows none, and then all of the power is taken to vary."""
@@ -250,11 +268,19 @@ class Validator:
     def _sums(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
         return np.concatenate(
             [
-                [array.sum()] if labels is None else np.bincount(labels, array.ravel(), count)
-                for array, labels, count in zip(arrays, self._labels, self._parts, strict=True)
+                np.bincount(runs[1], np.add.reduceat(array.ravel(), runs[0]), count)
+                if runs
+                else [array.sum()]
+                for array, runs, count in zip(arrays, self._runs, self._parts, strict=True)
             ],
             dtype=np.float64,
         )
+
+
+def _runs_of(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each run of equal labels starts, and its label."""
+    starts = np.flatnonzero(np.diff(labels.ravel(), prepend=-1))
+    return starts, labels.ravel()[starts]
 
 
 def _endpoints(program: Program, outputs: list[str], pieces: Sequence[Piece]) -> list[_Endpoint]:
