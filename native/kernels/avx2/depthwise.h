@@ -6,6 +6,7 @@
 #include "kernels/avx2/words.h"
 // The portable kernels need the vocabulary above.
 #include "kernels/portable/epilogue.h"
+#include "kernels/portable/sliding.h"
 
 namespace knapper::KNAPPER_ISA {
 
@@ -39,24 +40,12 @@ KNAPPER_INLINE void slide(const DepthwiseTask& task, int64_t channel, int64_t x,
                     dot_i16(sums.high, inputs.high, load(weights + (2 * pair + 1) * kLanes))};
   };
 
-  const uint64_t width = task.input_width;
-  const Byte* const padding = task.padding;
-  int64_t at = x * Stride - task.pad_left, steps[3];
-  uintptr_t rows[3];  // not pointers, since they start outside their rows
-  for (int y = 0; y < 3; ++y) {
-    steps[y] = task.rows[y] ? task.input_step : 0;
-    rows[y] = uintptr_t(task.rows[y] ? task.rows[y] + channel : padding) + at * steps[y];
-  }
+  SlidingColumn inputs(task, x, channel);
   Unpacked upper;
   Ints lowest = {}, before;
   const auto advance = [&]() __attribute__((always_inline)) {
     Ints column[3];
-    if (__builtin_expect(uint64_t(at++) < width, true)) {
-      for (int y = 0; y < 3; ++y) column[y] = Ints(BytePixels::read((const Byte*)rows[y]));
-    } else {
-      column[0] = column[1] = column[2] = Ints(BytePixels::read(padding));
-    }
-    for (int y = 0; y < 3; ++y) rows[y] += steps[y];
+    inputs.next(column, [](const Byte* p) { return Ints(BytePixels::read(p)); });
     upper = Unpacked::pairs(column[0], column[1]);
     before = lowest;
     lowest = column[2];
@@ -84,21 +73,25 @@ KNAPPER_INLINE void slide(const DepthwiseTask& task, int64_t channel, int64_t x,
   }
 }
 
-// Packing undoes the unpacking, so codes are stored straight from the registers.
+// For whole groups. Packing undoes the unpacking, so codes are stored straight from the registers.
 template <int Stride>
-__attribute__((noinline)) void slide_to_codes(const DepthwiseTask& task, int64_t channel, int64_t x,
-                                              int pixels) {
-  const Epilogue& epilogue = *task.epilogue;
+__attribute__((noinline)) void slide_to_codes(const DepthwiseTask& shared, int64_t channels,
+                                              int64_t x, int pixels) {
+  DepthwiseTask task = shared;  // copies, which stores to the output can't alias
+  const Byte* const rows[] = {task.rows[0], task.rows[1], task.rows[2]};
+  task.rows = rows;
+  const Epilogue epilogue = *task.epilogue;
   const CodeWriter writer(epilogue.output.zero_point, epilogue.low, epilogue.high);
-  const Unpacked multipliers = Unpacked::of_channels(epilogue.multipliers + channel);
-  const int64_t step = task.output_step;
-  Byte* const to = task.output + x * step + channel;
-  slide<Stride>(task, channel, x, pixels, [&](int pixel, Unpacked sums) {
-    store_part<16>(to + pixel * step,
-                   writer.packed(to_floats(sums.low) * from_bits(multipliers.low),
-                                 to_floats(sums.high) * from_bits(multipliers.high)),
-                   16);
-  });
+  for (int64_t channel = 0; channel < channels; channel += kDepthwiseGroup) {
+    const Unpacked multipliers = Unpacked::of_channels(epilogue.multipliers + channel);
+    Byte* const to = task.output + x * task.output_step + channel;
+    slide<Stride>(task, channel, x, pixels, [&](int pixel, Unpacked sums) {
+      store_part<16>(to + pixel * task.output_step,
+                     writer.packed(to_floats(sums.low) * from_bits(multipliers.low),
+                                   to_floats(sums.high) * from_bits(multipliers.high)),
+                     16);
+    });
+  }
 }
 
 template <int Stride>
@@ -119,10 +112,8 @@ void depthwise_3x3_row(const DepthwiseTask& task) {
   Byte* outputs[kLongestRun];
   for (int64_t x = 0; x < task.output_width; x += kLongestRun) {
     const int pixels = int(smaller(kLongestRun, task.output_width - x));
-    int64_t channel = 0;
-    for (; is_plain && channel + kDepthwiseGroup <= task.channels; channel += kDepthwiseGroup) {
-      slide_to_codes<Stride>(task, channel, x, pixels);
-    }
+    int64_t channel = is_plain ? task.channels / kDepthwiseGroup * kDepthwiseGroup : 0;
+    if (channel) slide_to_codes<Stride>(task, channel, x, pixels);
     if (channel == task.channels) continue;
     for (int p = 0; p < pixels; ++p) outputs[p] = task.output + (x + p) * task.output_step;
     for (; channel < task.channels; channel += kDepthwiseGroup) {

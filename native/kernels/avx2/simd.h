@@ -35,6 +35,10 @@ inline Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 inline Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 inline Floats abs(Floats x) { return _mm256_andnot_ps(splat(-0.0f), x); }
 inline Floats sqrt(Floats x) { return _mm256_sqrt_ps(x); }
+// A bit for each lane in which any bit is set.
+inline uint32_t nonzero_lanes(Ints x) {
+  return _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpeq_epi32(x, Ints{}))) ^ 0xff;
+}
 inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) {
   return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
 }

@@ -36,6 +36,7 @@ inline Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 inline Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 inline Floats abs(Floats x) { return _mm512_abs_ps(x); }
 inline Floats sqrt(Floats x) { return _mm512_sqrt_ps(x); }
+inline uint32_t nonzero_lanes(Ints x) { return _mm512_test_epi32_mask(x, x); }
 inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) {
   return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), no, yes);
 }

@@ -31,6 +31,9 @@ inline void store(float* p, Floats x) { vst1q_f32(p, x); }
 inline void store(int32_t* p, Ints x) { vst1q_s32(p, x); }
 
 inline Floats fma(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+inline uint32_t nonzero_lanes(Ints x) {
+  return vaddvq_u32(vtstq_s32(x, x) & uint32x4_t{1, 2, 4, 8});
+}
 inline Floats if_less(Floats a, Floats b, Floats yes, Floats no) {
   return vbslq_f32(vcltq_f32(a, b), yes, no);
 }

@@ -17,9 +17,10 @@ struct Tile {
 constexpr int kMaxTileVectors = 112;
 
 template <int N, Type T, bool Adds>
-void follow_as(const Tile<float>& given, const Epilogue& epilogue) {
-  const Tile<float> tile = given;  // copies, which stores can't alias
-  const Follower follower = *epilogue.follower;
+void follow_as(const float* real, Byte* const* outputs, int rows, int64_t channel, int64_t width,
+               const Epilogue& epilogue) {
+  const Tile<float> tile = {real, outputs, rows, channel, width};
+  const Follower follower = *epilogue.follower;  // a copy, which stores can't alias
   const Byte* const discarded = epilogue.discarded;
   const Reader<T> read(follower.addend);
   const Writer<T> writer = T == Type::i8
@@ -51,13 +52,11 @@ KNAPPER_INLINE void follow(const Tile<Sum> tile, const Epilogue& epilogue, Value
   for (int row = 0; row < tile.rows; ++row) {
     for (int v = 0; v < N; ++v) store(values + (row * N + v) * kLanes, value(row * N + v, v));
   }
-  const Tile<float> real = {values, tile.outputs, tile.rows, tile.channel, tile.count};
   const bool adds = epilogue.follower->adds;
-  if (epilogue.follower->output.type == Type::f16) {
-    (adds ? follow_as<N, Type::f16, true> : follow_as<N, Type::f16, false>)(real, epilogue);
-  } else {
-    (adds ? follow_as<N, Type::i8, true> : follow_as<N, Type::i8, false>)(real, epilogue);
-  }
+  const auto to_half = adds ? follow_as<N, Type::f16, true> : follow_as<N, Type::f16, false>;
+  const auto to_codes = adds ? follow_as<N, Type::i8, true> : follow_as<N, Type::i8, false>;
+  (epilogue.follower->output.type == Type::f16 ? to_half : to_codes)(
+      values, tile.outputs, tile.rows, tile.channel, tile.count, epilogue);
 }
 
 // As follow, for values in steps of the layer's int8 output.
@@ -100,9 +99,11 @@ KNAPPER_INLINE void write_tile(const Tile<Sum> tile, const Epilogue& epilogue, V
   }
 }
 
+// A tile's members go in registers. Copying one that was just written would stall.
 template <int N, class Sum>
-void finish_activated(const Tile<Sum>& given, const Epilogue& epilogue) {
-  const Tile<Sum> tile = given;  // a copy that stores can't alias
+void finish_activated(const Sum* sums, Byte* const* outputs, int rows, int64_t channel,
+                      int64_t count, const Epilogue& epilogue) {
+  const Tile<Sum> tile = {sums, outputs, rows, channel, count};
   if (epilogue.output.type == Type::f32) {
     for (int row = 0; row < tile.rows; ++row) {
       Byte* to = tile.outputs[row] + tile.channel * sizeof(Sum);
@@ -152,12 +153,13 @@ void finish_activated(const Tile<Sum>& given, const Epilogue& epilogue) {
 
 template <int N>
 KNAPPER_INLINE void finish(const Tile<float>& tile, const Epilogue& epilogue) {
-  finish_activated<N>(tile, epilogue);
+  finish_activated<N>(tile.sums, tile.outputs, tile.rows, tile.channel, tile.count, epilogue);
 }
 
 template <int N>
-void finish_followed(const Tile<int32_t>& given, const Epilogue& epilogue) {
-  const Tile<int32_t> tile = given;
+void finish_followed(const int32_t* sums, Byte* const* outputs, int rows, int64_t channel,
+                     int64_t count, const Epilogue& epilogue) {
+  const Tile<int32_t> tile = {sums, outputs, rows, channel, count};
   Floats multipliers[N];
   for (int v = 0; v < N; ++v) {
     multipliers[v] = load(epilogue.multipliers + tile.channel + v * kLanes);
@@ -169,8 +171,10 @@ void finish_followed(const Tile<int32_t>& given, const Epilogue& epilogue) {
 
 template <int N>
 KNAPPER_INLINE void finish(const Tile<int32_t> tile, const Epilogue& epilogue) {
-  if (!epilogue.direct) return finish_activated<N>(Tile<int32_t>(tile), epilogue);
-  if (epilogue.follower) return finish_followed<N>(Tile<int32_t>(tile), epilogue);
+  if (!epilogue.direct || epilogue.follower) {
+    const auto slower = epilogue.direct ? finish_followed<N> : finish_activated<N, int32_t>;
+    return slower(tile.sums, tile.outputs, tile.rows, tile.channel, tile.count, epilogue);
+  }
   const CodeWriter writer(epilogue.output.zero_point, epilogue.low, epilogue.high);
   Floats multipliers[N];
   for (int v = 0; v < N; ++v) {

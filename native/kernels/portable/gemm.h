@@ -33,11 +33,24 @@ struct FloatMath : HalfMath {
   static Floats weights(const Byte* p) { return load(reinterpret_cast<const float*>(p)); }
 };
 
+// Tiles of even height, since a last one of a row or two would be bound by its loads.
+struct RowTiles {
+  RowTiles(int rows, int most)
+      : count((rows + most - 1) / most), height(rows / count), taller(rows % count) {}
+  int height_of(int tile) const { return height + (tile < taller); }
+  int count, height, taller;
+};
+
+// Whether a Math lists the steps that each tile needs.
+template <class Math>
+constexpr bool kListsSteps = false;
+constexpr int kFullTileRows = 6;  // what the registers hold
+
 // One panel of weights, N vectors wide.
 template <class Math, int N>
 struct Panel {
   using Sum = typename Math::Sum;
-  static constexpr int kRows = N == kMaxVectors ? 6 : 8;  // what the registers hold
+  static constexpr int kRows = N == kMaxVectors || kListsSteps<Math> ? kFullTileRows : 8;
 
   const GemmTask& task;
   const Math& math;
@@ -64,28 +77,37 @@ struct Panel {
       }
       // Each tile fetches a share of the next panel, which would otherwise wait on memory.
       const int64_t share = tile * steps * (kCacheLine / 2);
-      const Byte *weights = data, *ahead = share < size() ? data + size() + share : data;
-      const int64_t* segment = first;
-      do {
-        int64_t at = *segment;
-        const int64_t end = at + bytes;
-        do {
-          Vector w[N];
+      const Byte* ahead = share < size() ? data + size() + share : data;
+      const auto step = [&](int64_t at, const Byte* weights) __attribute__((always_inline)) {
+        Vector w[N];
 #pragma GCC unroll 4
-          for (int v = 0; v < N; ++v) w[v] = Math::weights(weights + v * Math::kWeightBytes);
-          weights += N * Math::kWeightBytes;
-          if constexpr (N == kMaxVectors) {  // a narrower panel is the last
-            __builtin_prefetch(ahead, 0, 2);
-            ahead += kCacheLine / 2;
-          }
+        for (int v = 0; v < N; ++v) w[v] = Math::weights(weights + v * Math::kWeightBytes);
+        if constexpr (N == kMaxVectors) {  // a narrower panel is the last
+          __builtin_prefetch(ahead, 0, 2);
+          ahead += kListsSteps<Math> ? kCacheLine : kCacheLine / 2;
+        }
 #pragma GCC unroll 16
-          for (int r = 0; r < Rows; ++r) {
-            const Vector x = splat_word<Sum>(rows[r] + at);
+        for (int r = 0; r < Rows; ++r) {
+          const Vector x = splat_word<Sum>(rows[r] + at);
 #pragma GCC unroll 4
-            for (int v = 0; v < N; ++v) sums[r][v] = Math::multiply_add(sums[r][v], w[v], x);
-          }
-        } while ((at += 4) != end);
-      } while (++segment != last);
+          for (int v = 0; v < N; ++v) sums[r][v] = Math::multiply_add(sums[r][v], w[v], x);
+        }
+      };
+      if constexpr (kListsSteps<Math>) {
+        for (const int64_t at : math.steps_of(tile))
+          step(at, data + at * (N * Math::kWeightBytes / 4));
+      } else {
+        const Byte* weights = data;
+        const int64_t* segment = first;
+        do {
+          int64_t at = *segment;
+          const int64_t end = at + bytes;
+          do {
+            step(at, weights);
+            weights += N * Math::kWeightBytes;
+          } while ((at += 4) != end);
+        } while (++segment != last);
+      }
 #pragma GCC unroll 16
       for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
@@ -97,12 +119,11 @@ struct Panel {
   // After at most `batch` tiles it calls done(first row, rows), which says where the next sums go.
   template <class Done>
   KNAPPER_INLINE void multiply(Sum* sums, int batch, Done done) const {
-    // Tiles of even height, since a last one of a row or two would be bound by its loads.
-    const int tiles = (task.row_count + kRows - 1) / kRows;
-    const int height = task.row_count / tiles, taller = task.row_count % tiles;
-    for (int tile = 0, row = 0; tile < tiles;) {
-      const int rows = height + (tile < taller);
-      const int count = int(smaller(batch, (tile < taller ? taller : tiles) - tile));
+    const RowTiles tiles(task.row_count, kRows);
+    for (int tile = 0, row = 0; tile < tiles.count;) {
+      const int rows = tiles.height_of(tile);
+      const int count =
+          int(smaller(batch, (tile < tiles.taller ? tiles.taller : tiles.count) - tile));
       with_count<kRows>(rows, [&](auto n) { multiply_tiles<n.value>(tile, count, row, sums); });
       sums = done(row, rows * count);
       tile += count;

@@ -2,9 +2,9 @@
 // Include after a simd.h.
 #pragma once
 
-#include "kernels/portable/depthwise.h"
-#include "kernels/portable/gemm.h"
+#include "kernels/portable/depthwise_half.h"
 #include "kernels/portable/row_table.h"
+#include "kernels/portable/sparse_gemm.h"
 #include "kernels/portable/wide.h"
 #include "kernels/portable/winograd_large.h"
 #include "kernels/portable/winograd_small.h"
@@ -22,7 +22,7 @@ constexpr Kernels tuned_kernels(const char* name, GemmKernel gemm_i8,
           max_window_i8,
           reduce_window,
           depthwise<DepthwiseMath>,
-          depthwise<DepthwiseF16>,
+          depthwise_half,
           depthwise_i16,
           depthwise_3x3_i8,
           gemm_i8,
@@ -32,9 +32,10 @@ constexpr Kernels tuned_kernels(const char* name, GemmKernel gemm_i8,
            1,
            4,
            stage_f16,
-           gemm<HalfMath>,
+           half_gemm,
            small_winograd<FloatMath, HalfPixels>(),
-           {}},
+           {},
+           SparseHalfMath::scratch_size},
           kGemmI16,
           &kRowKernels};
 }

@@ -194,8 +194,9 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
   const PixelOrder results(output.shape, output.steps[0], output.steps[2], output.steps[3]);
   const int64_t group_step = depth * (stages_blocks ? input.item_size() : kernel.operand_size);
   const int64_t most_rows = std::min<int64_t>(pixels, kMaxGemmRows);
-  if (stages_blocks) layer.reserve_local(most_rows * depth * kernel.operand_size);
-  if (kernel.scratch_size) layer.reserve_local(kernel.scratch_size(most_rows, segments, length));
+  const int64_t staged = stages_blocks ? round_up(most_rows * depth * kernel.operand_size, 64) : 0;
+  layer.reserve_local(staged +
+                      (kernel.scratch_size ? kernel.scratch_size(most_rows, segments, length) : 0));
   layer.add([=, &kernel](const Workspace& workspace) {
     const GemmTiling tiling(kernel, pixels, channels, segments * length, workspace.pool.size());
     const int64_t per_block = groups.size() * tiling.channel_blocks;
@@ -220,7 +221,7 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             kernel.run({rows, outputs, count, offsets.data(), segments, length,
                         group.panels + layout.offset_of(channel), channel,
                         std::min(channel + tiling.block_channels, channels), group.bias,
-                        group.zero_points, &group.epilogue, workspace.local()});
+                        group.zero_points, &group.epilogue, workspace.local() + staged});
           }
         });
   });
