@@ -28,6 +28,8 @@ class Benchmark:
 
     @property
     def source(self) -> Path:
+        if (of_the_zoo := SHARED / "zoo" / "trained" / f"{self.name}.onnx").exists():
+            return of_the_zoo
         if not self.name.startswith("resnet"):
             return next((SHARED / "models" / "onnx" / self.name).glob("*.onnx"))
         path = CACHE / f"{self.name}.onnx"

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -48,6 +49,15 @@ def _quantized(model: Benchmark, form: quantization.QuantFormat) -> Path:
         weight_type=quantization.QuantType.QInt8,
     )
     return path
+
+
+def hold_peers_to(isa: str) -> str:
+    """Call it before OpenVINO's first model. Returns a note for the table."""
+    limit = {"avx2": "AVX2", "avxvnni": "AVX2_VNNI"}.get(isa)
+    if limit is None:
+        return "The peers use the best instructions that they find."
+    os.environ["ONEDNN_MAX_CPU_ISA"] = limit
+    return f"OpenVINO is held to {limit}. ONNX Runtime can't be, and uses the best that it finds."
 
 
 def open_session(path: Path, threads: int) -> ort.InferenceSession:

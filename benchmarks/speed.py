@@ -6,21 +6,31 @@ take turns in short bursts, so that noise falls on all alike, and a time is the 
 
 import argparse
 import logging
+import os
 import statistics
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 
 from benchmarks.models import MODELS, Benchmark, machine
 from benchmarks.peak import peak_macs_per_second
-from benchmarks.peers import Runner, float_runner, onnxruntime_runners, openvino_runners
+from benchmarks.peers import (
+    Runner,
+    float_runner,
+    hold_peers_to,
+    onnxruntime_runners,
+    openvino_runners,
+)
 from knapper.runtime.engine import Engine
 from knapper.runtime.modelfile import decode
 
 ROUNDS, BURST = 15, 8
+_YOLO26 = Benchmark("yolo26n_person", (320, 320), (0,) * 3, (255,) * 3, photos="coco")
+_READER = Benchmark("ppocr_v4_rec", (48, 320), (127.5,) * 3, (127.5,) * 3, True, "text/lines")
+TIMED = MODELS | {model.name: model for model in (_YOLO26, _READER)}
+HEADLINE = ("resnet18", "resnet50", "yolox_nano", "mobilenet_v2", _YOLO26.name, _READER.name)
 
 
 def median_milliseconds(runners: list[Runner], rounds: int = ROUNDS) -> list[float]:
@@ -39,46 +49,22 @@ def feed_of(model: Benchmark) -> list[np.ndarray]:
     return [np.ascontiguousarray(model.pixels(model.calibration[0]), np.float32)]
 
 
-def compare_int8(model: Benchmark, threads: int) -> None:
-    data, feed = model.convert(effort="fast")._session.data, feed_of(model)
-    engine = Engine(data, model.name, threads)
+def compare_int8(model: Benchmark, threads: int) -> float:
+    engine = Engine(model.convert(effort="fast")._session.data, model.name, threads)
     ort, openvino = onnxruntime_runners(model, threads), openvino_runners(model, threads)
-    ours, *times = median_milliseconds([partial(engine.run, feed), *ort, *openvino])
+    ours, *times = median_milliseconds([partial(engine.run, feed_of(model)), *ort, *openvino])
     peers = min(times[: len(ort)]), min(times[len(ort) :])
-    print(
-        f"| {model.name} | {ours:.2f} | {peers[0]:.2f} | {peers[1]:.2f} | {ours / min(peers):.2f} "
-        f"| {engine.isa} |"
-    )
+    lead = min(peers) / ours
+    print(f"| {model.name} | {ours:.2f} | {peers[0]:.2f} | {peers[1]:.2f} | {lead:.2f} |")
+    return lead
 
 
-def compare_float16(model: Benchmark, threads: int) -> None:
-    engine = Engine(model.convert(dataset=None)._session.data, model.name, threads)
+def compare_with_float(model: Benchmark, threads: int, **options) -> float:
+    engine = Engine(model.convert(**options)._session.data, model.name, threads)
     runners = [partial(engine.run, feed_of(model)), float_runner(model, threads)]
     ours, theirs = median_milliseconds(runners)
-    print(f"| {model.name} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f} |")
-
-
-def compare_threads(model: Benchmark, threads: int) -> None:
-    """A virtual machine's cores are at times two halves of one, which the peak shows."""
-    data, feed, counts = (
-        model.convert(effort="fast")._session.data,
-        feed_of(model),
-        (threads, 2 * threads),
-    )
-    runners = [partial(Engine(data, model.name, count).run, feed) for count in counts]
-    gains, apart = [], []
-    for _ in range(4 * ROUNDS):
-        few, many = median_milliseconds(runners, rounds=1)
-        gains.append(few / many)
-        if joint_peak(counts[1]) > 1.8 * joint_peak(counts[0]):
-            apart.append(few / many)
-    typical = [statistics.median(each or [np.nan]) for each in (gains, apart)]
-    print(f"| {model.name} | {typical[0]:.2f} | {typical[1]:.2f} | {len(apart) / len(gains):.0%} |")
-
-
-def joint_peak(threads: int) -> float:
-    with ThreadPoolExecutor(threads) as pool:
-        return sum(pool.map(lambda _: peak_macs_per_second(), range(threads)))
+    print(f"| {model.name} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f} |")
+    return theirs / ours
 
 
 def share_out(model: Benchmark, threads: int) -> None:
@@ -103,29 +89,31 @@ def share_out(model: Benchmark, threads: int) -> None:
         print(f"| {model.name} | {kind} | {room / whole:.0%} | {macs / room:.0%} |")
 
 
+_BESIDE_FLOAT = "Knapper | ONNX Runtime, float32 | Times as fast"
 TABLES = {
-    "int8": (
-        compare_int8,
-        "Knapper | ONNX Runtime | OpenVINO | Knapper / faster peer | Kernels",
-    ),
-    "float16": (compare_float16, "Knapper | ONNX Runtime, float32 | Ratio"),
-    "threads": (compare_threads, "Speed-up | While the peak doubles too | Share of such rounds"),
+    "int8": (compare_int8, "Knapper | ONNX Runtime | OpenVINO | Times as fast as the faster"),
+    "default": (compare_with_float, _BESIDE_FLOAT),
+    "float16": (partial(compare_with_float, dataset=None), _BESIDE_FLOAT),
     "peak": (share_out, "Layers | Share of the time | Share of the peak"),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(MODELS), metavar="MODEL")
+    parser.add_argument("models", nargs="*", default=HEADLINE, metavar="MODEL")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--table", choices=TABLES, default="int8")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     print_rows, headings = TABLES[arguments.table]
-    print(f"{machine()}; {arguments.threads} thread(s); milliseconds per picture\n")
-    print(f"| Model | {headings} |\n{'|---' * (headings.count('|') + 2)}|")
-    for name in arguments.models:
-        print_rows(MODELS[name], arguments.threads)
+    isa = Engine(MODELS["ppocr_v2_cls"].convert(dataset=None)._session.data, "a probe").isa
+    print(f"{machine()}; {isa}; {arguments.threads} thread(s); milliseconds per picture")
+    if "KNAPPER_ISA" in os.environ:
+        print(hold_peers_to(isa))
+    print(f"\n| Model | {headings} |\n{'|---' * (headings.count('|') + 2)}|")
+    leads = [print_rows(TIMED[name], arguments.threads) for name in arguments.models]
+    if all(leads):
+        print(f"\nGeometric mean: {statistics.geometric_mean(leads):.2f}")
 
 
 if __name__ == "__main__":
