@@ -22,6 +22,18 @@ void lower(uint32_t* counts, int32_t slots, int32_t by) {
   std::fill(std::copy(counts + by, counts + slots, counts), counts + slots, 0);
 }
 
+// Reading several places before writing any is much faster on CPUs that don't reorder the two.
+void count_at(uint32_t* counts, const int32_t* places, int32_t size) {
+  constexpr int32_t kGroup = 8;
+  int32_t i = 0;
+  for (; i + kGroup <= size; i += kGroup) {
+    uint32_t* group[kGroup];
+    for (int32_t k = 0; k < kGroup; ++k) group[k] = counts + places[i + k];
+    for (uint32_t* count : group) ++*count;
+  }
+  for (; i < size; ++i) ++counts[places[i]];
+}
+
 }  // namespace
 
 // `values` are [outer, channels, inner], and `counts` [channels, kZeroSlots + 2 * slots]. A value's
@@ -31,7 +43,7 @@ extern "C" KNAPPER_API void knapper_internal_sketch(const float* values, int64_t
                                                     int64_t channels, int64_t inner, int32_t shift,
                                                     int32_t slots, const int32_t* bases,
                                                     const int32_t* new_bases, uint32_t* counts) {
-  const int64_t pitch = kZeroSlots + 2 * slots;
+  const int32_t pitch = kZeroSlots + 2 * slots;
   for (int64_t c = 0; c < channels; ++c) {
     if (new_bases[c] <= bases[c]) continue;
     for (int sign : {0, 1})
@@ -53,15 +65,14 @@ extern "C" KNAPPER_API void knapper_internal_sketch(const float* values, int64_t
       const int32_t count = int32_t(std::min<int64_t>(kBatch, length - start));
       const float* batch = values + run * length + start;
       const int64_t c = inner == 1 ? start : run % channels;
-      uint32_t* row = counts + c * pitch;
       if (inner == 1) {
-        for (int32_t i = 0; i < count; ++i) found[i] = slot_of(batch[i], new_bases[c + i], i);
-        for (int32_t i = 0; i < count; ++i) ++row[i * pitch + found[i]];
+        for (int32_t i = 0; i < count; ++i)
+          found[i] = i * pitch + slot_of(batch[i], new_bases[c + i], i);
       } else {
         const int32_t base = new_bases[c];
         for (int32_t i = 0; i < count; ++i) found[i] = slot_of(batch[i], base, i);
-        for (int32_t i = 0; i < count; ++i) ++row[found[i]];
       }
+      count_at(counts + c * pitch, found, count);
     }
   }
 }
