@@ -133,6 +133,7 @@ def test_more_steps_make_no_more_layers_but_take_longer():
     few, many = (
         stack("LSTM", steps, 2, 2).check("int8", effort="balanced") for steps in (20, 2000)
     )
+    assert ops_of(many).count("convert") <= 2  # none between the two
     assert ops_of(many).count("recurrence") == 2 and len(ops_of(many)) < 16
     short, long = (
         estimate_latency(e.program, find_target("rk3588")).latency_ms for e in (few, many)

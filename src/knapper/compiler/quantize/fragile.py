@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from knapper.device.layers import Layer, Program, Tensor
 from knapper.device.layers.arithmetic import Binary, Mul
 from knapper.device.layers.host import Host, HostLayer
-from knapper.device.layers.movement import Selection
+from knapper.device.layers.movement import Concat, Selection
+from knapper.device.layers.recurrence import Recurrence
 
 _MOST_LAYERS = 48  # from a signal to the logarithm of its spectrum
 _PLAIN_FUNCTIONS = (None, "clip", "pow", "sqrt", "log")
@@ -17,7 +18,19 @@ def fragile_layers(program: Program) -> tuple[set[Layer], set[Tensor]]:
     spectral = {each for layer in program.layers for each in _log_spectrum(layer, producers)}
     read = {tensor for layer in spectral for tensor in layer.inputs}
     signals = {p.tensor for p in program.inputs if p.tensor in read and not p.tensor.on_host}
-    return spectral | set(_roots(program, producers)), signals
+    return {*spectral, *_roots(program, producers), *_links(program, producers)}, signals
+
+
+def _links(program: Program, producers: Mapping[Tensor, Layer]) -> Iterator[Layer]:
+    """What only moves values between stacked recurrent layers: int8 would add two conversions."""
+    for layer in program.layers:
+        source = producers.get(layer.inputs[0]) if isinstance(layer, Recurrence) else None
+        path = []
+        while isinstance(source, Selection | Concat):
+            path.append(source)
+            source = producers.get(source.inputs[0])
+        if isinstance(source, Recurrence):
+            yield from path
 
 
 def _roots(program: Program, producers: Mapping[Tensor, Layer]) -> Iterator[Layer]:
