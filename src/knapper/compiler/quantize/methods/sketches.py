@@ -61,7 +61,7 @@ class Sketch:
         histogram.add(np.zeros(1), self._counts[:, :_ZERO_SLOTS].sum(dtype=np.float64)[None])
         for start in range(0, len(factors), _CHANNELS_AT_ONCE):
             part = np.s_[start : start + _CHANNELS_AT_ONCE]
-            keys = self._bases[part, None] + np.arange(self._slots, dtype=np.int32)
+            keys: np.ndarray = self._bases[part, None] + np.arange(self._slots, dtype=np.int32)
             middles = ((keys << self._shift) + (1 << self._shift - 1)).view(np.float32)
             middles[:, 0] /= 2  # it reaches down to zero
             sizes = np.minimum(middles, self._peaks[part, None]) * factors[part, None]
