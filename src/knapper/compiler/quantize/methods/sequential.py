@@ -5,7 +5,6 @@ biases at once would count an early layer's error again in every later one.
 """
 
 import itertools
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -21,8 +20,6 @@ from knapper.runtime.simulation import Simulation, stored_values
 _PATCHES_PER_WEIGHT = 6
 _LEAST_PATCHES = 2048
 _MOST_PATCH_VALUES = 2**24
-_FEWEST_SAMPLES = 16
-_NOTABLE_SHARE = 1 / 500  # of the weights
 
 
 @dataclass(frozen=True)
@@ -38,18 +35,6 @@ class Refinement:
     rounding: bool
     bias_correction: bool
     longest_run: int
-
-
-def samples_needed(layers: Sequence[Layer], longest_run: int) -> int:
-    """So many give every layer of any size all the patches that its rounding takes."""
-    weighted = [layer for layer in layers if layer.has_weights]
-    notable = _NOTABLE_SHARE * sum(layer.inputs[1].size for layer in weighted)
-    counts = (
-        _patch_count(layer, longest_run) * layer.inputs[1].shape[0] / layer.output.size
-        for layer in weighted
-        if layer.inputs[1].size > notable
-    )
-    return max(math.ceil(max(counts, default=0)), _FEWEST_SAMPLES)
 
 
 def refine(

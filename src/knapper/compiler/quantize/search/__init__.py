@@ -24,9 +24,9 @@ from knapper.tasks.data.dataset import Dataset
 from knapper.tasks.judges import Judge
 
 _EFFORTS = {
-    "fast": Effort((), 8, 32, 1024, 1e12, 1.2e11),
-    "balanced": Effort(("mmse",), 12, 40, 1024, 1.2e12, 1.2e11),
-    "best": Effort(ALGORITHMS[1:], 32, 128, 4608, 6e12, 2.4e12, range_by_range=True),
+    "fast": Effort((), 8, 32, 1024, 1e12),
+    "balanced": Effort(("mmse",), 12, 40, 1024, 1.2e12),
+    "best": Effort(ALGORITHMS[1:], 32, 128, 4608, 6e12, range_by_range=True),
 }
 _VALIDATION_BYTES = 128 * 2**20
 # A model with state is validated on stretches of steps, in which its errors can build up.
@@ -84,10 +84,8 @@ def study_of(
     validation = min(effort.validation, max(_VALIDATION_BYTES // (size * steps), 2))
     validates = _searches(options) and not (given.activations or given.constants)
     holdout = hold_out(calibration.dataset, validation if validates else 0, steps)
-    affordable = int(effort.sequence_macs / (sum(each.macs for each in validator.layers) or 1))
-    sequence = max(affordable, samples_needed(validator.layers, effort.longest_run))
     measurements = Measurements(
-        program, graph, validator, holdout, options, min(sequence, effort.sequence), progress
+        program, graph, validator, holdout, options, effort.sequence, progress
     )
     return Study(given, holdout, validator, measurements)
 

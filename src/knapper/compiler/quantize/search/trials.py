@@ -31,7 +31,6 @@ _SATURATED_NOISE = 0.5**2  # above it, a better build no longer measures better
 _NEGLIGIBLE = 1e-5
 _MOST_EXTENSIONS = 5
 _REFINEMENTS_GAIN = 4  # they may well divide the noise by this much
-_USUAL_GAIN = 1.5  # where so much is lost that some layers are float16 already
 _QUICK_REFINEMENTS = ("curve_scaling",)  # tried before mixing too, since they may spare it
 _MOST_RETURNS = 2
 _CLEAR_CHANGE = 1.25  # times the noise
@@ -49,7 +48,6 @@ class Effort:
     sequence: int  # samples for rounding and bias correction, at most
     longest_run: int  # of weights that are rounded together
     probing_macs: float
-    sequence_macs: float  # beyond that, only as many of those samples as rounding needs
     range_by_range: bool = False
 
 
@@ -108,8 +106,6 @@ class Search:
         self._uses_all_samples = True
         step = "+".join(["all_samples", *sorted(fixed)])
         self._adopt(step, replace(self.choices, methods=self.choices.methods | fixed))
-        if self._is_frugal and self._taken and refinements and self._refining_is_slow:
-            self._buy(_USUAL_GAIN)  # a later purchase would repeat the refinements
         self._try_refinements(refinements)
         if self._is_frugal:
             self._buy(1)
@@ -125,11 +121,6 @@ class Search:
     def _score(self) -> Score:
         assert self._best
         return self._best[1]
-
-    @property
-    def _refining_is_slow(self) -> bool:
-        macs = sum(layer.macs for layer in self._builder.validator.layers)
-        return macs * self._effort.sequence > self._effort.sequence_macs
 
     def _validated(self, choices: Choices) -> tuple[Build | None, Score]:
         whole = self._uses_all_samples
