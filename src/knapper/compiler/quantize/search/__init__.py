@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from knapper.compiler.quantize import Decisions, Given
-from knapper.compiler.quantize.methods.sequential import samples_needed
 from knapper.compiler.quantize.outcome import Outcome
 from knapper.compiler.quantize.search.builder import REFINEMENTS, SCALINGS, Build, Builder, Choices
 from knapper.compiler.quantize.search.holdout import Holdout, hold_out
