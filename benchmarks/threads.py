@@ -1,6 +1,6 @@
 """Threads on an idle and on a busy machine: python -m benchmarks.threads [MODEL...]
 
-The two engines take turns of a quarter of a second. A time is the mean over the turns, since a busy
+The engines take turns of a quarter of a second. A time is the mean over the turns, since a busy
 machine makes single runs either fast or very slow. A MODEL may also be a .knap file.
 """
 
@@ -10,7 +10,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,14 +55,20 @@ def turn_milliseconds(engine: Engine, feed: list[np.ndarray]) -> float:
 
 
 def print_table(cases: dict[str, Case], threads: int, turns: int) -> None:
-    print(f"| Model | 1 thread | {threads} threads | Speed-up |\n|---|---|---|---|")
+    """The ceiling is what separate runs at once gain: a machine's cores may be halves of one."""
+    print(f"| Model | 1 thread | {threads} threads | Speed-up | Ceiling |\n|---|---|---|---|---|")
     for name, (data, feed) in cases.items():
-        engines = [Engine(data, name, count) for count in (1, threads)]
-        for engine in engines:
+        shared, *singles = [Engine(data, name, count) for count in (threads, *[1] * threads)]
+        for engine in (shared, *singles):
             engine.run(feed)
-        times = [[turn_milliseconds(engine, feed) for engine in engines] for _ in range(turns)]
-        one, more = np.mean(times, axis=0)
-        print(f"| {name} | {one:.2f} | {more:.2f} | {one / more:.2f} |", flush=True)
+        turn, times = partial(turn_milliseconds, feed=feed), []
+        with ThreadPoolExecutor(threads) as pool:
+            for _ in range(turns):
+                apart = 1 / sum(1 / each for each in pool.map(turn, singles))
+                times.append((turn(singles[0]), turn(shared), apart))
+        one, more, apart = np.mean(times, axis=0)
+        figures = (f"{each:.2f}" for each in (one, more, one / more, one / apart))
+        print(f"| {name} | {' | '.join(figures)} |", flush=True)
 
 
 def main() -> None:

@@ -95,7 +95,8 @@ struct GemmTask {
   const void* bias;            // per channel: int32 for int8, double for int16, or float
   const int32_t* zero_points;  // of 8-bit weights, plus 128
   const Epilogue* epilogue;
-  Byte* scratch = nullptr;  // if the kernel asks for it
+  Byte* scratch = nullptr;    // if the kernel asks for it
+  bool repeats_rows = false;  // those of the last task that had this scratch
 };
 
 // One panel's products for some Winograd tiles, as [point][tile][channel].

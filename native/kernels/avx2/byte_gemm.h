@@ -163,7 +163,7 @@ class BytePanel {
 };
 
 inline void byte_gemm(const GemmTask& task) {
-  const Deviations rows(task);
+  const Deviations& rows = Deviations::of(task);
   const Byte* weights = task.panels;
   alignas(64) int32_t sums[kMaxGemmRows * kPanelWidth];
   for (int64_t channel = task.first_channel; channel < task.end_channel; channel += kPanelWidth) {

@@ -7,6 +7,8 @@
 // span is 0, and all deviations are int16.
 #pragma once
 
+#include <new>
+
 #include "kernels/avx2/simd.h"
 // The portable kernels need the vocabulary above.
 #include "kernels/portable/epilogue.h"
@@ -26,13 +28,20 @@ class Deviations {
  public:
   static int64_t scratch_size(int64_t rows, int64_t segments, int64_t length) {
     const int64_t columns = segments * ((length + kColumn - 1) / kColumn);
-    return columns * ((rows + 2) * kColumn + rows * (sizeof(Flagged) + 8 * sizeof(Outlier<1>)));
+    return sizeof(Deviations) +
+           columns * ((rows + 2) * kColumn + rows * (sizeof(Flagged) + 8 * sizeof(Outlier<1>)));
+  }
+
+  // They lie in the task's scratch, where the next task may find them.
+  static const Deviations& of(const GemmTask& task) {
+    return task.repeats_rows ? *reinterpret_cast<Deviations*>(task.scratch)
+                             : *new (task.scratch) Deviations(task);
   }
 
   explicit Deviations(const GemmTask& task)
       : task_(task), per_segment_((task.length + kColumn - 1) / kColumn) {
     const int64_t columns = task.segments * per_segment_;
-    half_centre = task.scratch;
+    half_centre = task.scratch + sizeof(Deviations);
     values = half_centre + columns * kColumn;
     last_mask_ = first_bytes((task.length - 1) % kColumn + 1);
     find_centre();
@@ -208,7 +217,7 @@ class Deviations {
     }
   }
 
-  const GemmTask& task_;
+  const GemmTask& task_;       // only while they are made
   const int64_t per_segment_;  // columns
   Bytes last_mask_;
   Flagged* flagged_;

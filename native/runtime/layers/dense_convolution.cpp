@@ -139,16 +139,15 @@ class PixelOrder {
   int64_t height_, width_, batch_step_, row_step_, col_step_;
 };
 
-// Widens `depth` values of each pixel into `dense`, and points at them there.
-void stage_pixels(Byte** rows, const PixelOrder& order, Byte* base, int64_t first, int count,
-                  int64_t depth, int64_t size, const GemmKernel& kernel, Byte* dense) {
+// Widens `depth` values of each pixel into `dense`.
+void stage_pixels(const PixelOrder& order, Byte* base, int64_t first, int count, int64_t depth,
+                  int64_t size, const GemmKernel& kernel, Byte* dense) {
   const int64_t pitch = depth * kernel.operand_size;
   order.for_runs(base, first, count, [&](int64_t done, Byte* pixel, int64_t run, int64_t step) {
     const Block from = step == depth * size ? Block{pixel, 1, run * depth, 0, size}
                                             : Block{pixel, run, depth, step, size};
     kernel.stage(from, dense + done * pitch);
   });
-  for (int i = 0; i < count; ++i) rows[i] = dense + i * pitch;
 }
 
 }  // namespace
@@ -200,6 +199,7 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
   layer.add([=, &kernel](const Workspace& workspace) {
     const GemmTiling tiling(kernel, pixels, channels, segments * length, workspace.pool.size());
     const int64_t per_block = groups.size() * tiling.channel_blocks;
+    std::vector<int64_t> prepared(workspace.pool.size(), -1);  // the rows in each thread's memory
     workspace.pool.for_ranges(
         tiling.row_blocks * per_block, tiling.grain, [&](int64_t begin, int64_t end) {
           Byte *rows[kMaxGemmRows], *outputs[kMaxGemmRows];
@@ -209,9 +209,16 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             const int64_t channel = index % tiling.channel_blocks * tiling.block_channels;
             const int count = int(std::min(tiling.block_rows, pixels - first));
             Byte* const source = workspace.address(input) + g * group_step;
+            const int64_t block = index / tiling.channel_blocks;
+            const bool repeats = std::exchange(prepared[ThreadPool::member()], block) == block;
             if (stages_blocks) {
-              stage_pixels(rows, sources, source, first, count, depth, input.item_size(), kernel,
-                           workspace.local());
+              if (!repeats) {
+                stage_pixels(sources, source, first, count, depth, input.item_size(), kernel,
+                             workspace.local());
+              }
+              for (int i = 0; i < count; ++i) {
+                rows[i] = workspace.local() + i * depth * kernel.operand_size;
+              }
             } else {
               sources.point(rows, source, first, count);
             }
@@ -221,7 +228,7 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             kernel.run({rows, outputs, count, offsets.data(), segments, length,
                         group.panels + layout.offset_of(channel), channel,
                         std::min(channel + tiling.block_channels, channels), group.bias,
-                        group.zero_points, &group.epilogue, workspace.local() + staged});
+                        group.zero_points, &group.epilogue, workspace.local() + staged, repeats});
           }
         });
   });
