@@ -10,6 +10,7 @@ import numpy as np
 
 from knapper.api.request import Request
 from knapper.compiler import pipeline
+from knapper.compiler.advice import advise
 from knapper.compiler.conversion import Conversion
 from knapper.compiler.verify.looping import in_a_loop
 from knapper.core.dumps import write_array, write_dump
@@ -90,7 +91,10 @@ def analyze(
             write_array(Path(output or "", str(number), side, f"{stem}.npy"), values)
 
     chosen, names = _named_samples(samples, conversion)
-    analysis = layer_errors.analyze(conversion, chosen, dump if output else None, progress, worst)
+    advice = advise(conversion.job, progress) if worst else None
+    analysis = layer_errors.analyze(
+        conversion, chosen, dump if output else None, progress, worst, advice
+    )
     result = result_of(analysis, names, with_files=output is not None)
     result.warnings[:0] = conversion.notices
     if output:

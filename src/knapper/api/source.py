@@ -7,6 +7,7 @@ from pathlib import Path
 from knapper.api.analyzing import AnalyzeResult, Trace
 from knapper.api.model import Model
 from knapper.compiler import pipeline
+from knapper.compiler.advice import advise
 from knapper.compiler.conversion import Conversion
 from knapper.compiler.partition.requests import keys_of
 from knapper.core.inputs import InputSpec
@@ -39,7 +40,8 @@ class Build:
     def analyze(
         self, sample: Sample, dump: Callable[[int, str, Trace], None], progress: Progress
     ) -> AnalyzeResult:
-        analysis = layer_errors.analyze(self._conversion, [sample], dump, progress)
+        advice = advise(self._conversion.job, progress)
+        analysis = layer_errors.analyze(self._conversion, [sample], dump, progress, advice=advice)
         return result_of(analysis, ["the given sample"], with_files=True)
 
 

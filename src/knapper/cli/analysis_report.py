@@ -6,6 +6,8 @@ from knapper.api.analyzing import HARMLESS_DB, AnalyzeResult, Error, OutputFigur
 from knapper.cli.output import print_table
 from knapper.core.text import printable
 
+_NAMES_SHOWN = 4
+
 
 def print_report(result: AnalyzeResult, explain: bool) -> None:
     basis = result.samples[0] if len(result.samples) == 1 else f"{len(result.samples)} samples"
@@ -37,6 +39,29 @@ def print_report(result: AnalyzeResult, explain: bool) -> None:
         print(printable(f"   {layer.problem} {layer.remedy}"))
         for line in (layer.settings or "").splitlines():
             print(f"     {line}")
+    if result.suggestions:
+        _print_suggestions(result)
+
+
+def _print_suggestions(result: AnalyzeResult) -> None:
+    print("\nWhat gains most from 16 bits, by simulation. Each line adds to those before it:")
+    rows = [
+        (
+            f"{each.gain_db:+.1f} dB",
+            f"{each.added_ms:+.2f} ms",
+            _some_of(["--io float16"] * each.float16_io + each.layers),
+        )
+        for each in result.suggestions
+    ]
+    print_table(("Outputs' SQNR", "Estimated time", "Layers"), rows, right=[0, 1])
+    print("\nFor the first line, put this in a --settings file. --json has it for the others.")
+    for line in result.suggestions[0].settings.splitlines():
+        print(printable(f"  {line}"))
+
+
+def _some_of(names: list[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _cells(error: Error | OutputFigures | None) -> list[str]:

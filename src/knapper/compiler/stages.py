@@ -115,7 +115,7 @@ def calibrate(job: Job, sides: partition.Partition, program: Program, for_a_sear
         # Split outputs depend on the ranges, and a quantized source needs few measurements.
         apart = options.split_outputs or given.activations or given.constants
         if for_a_search and not (search.is_plain(options) or apart):
-            study = _study(job, program, list(map(Piece, range(len(program.outputs)))))
+            study = study_for(job, program, list(map(Piece, range(len(program.outputs)))))
         watch = partial(watch_dataset, job.rewritten.model, dataset, job.progress)
         ranges = measure_ranges(
             program, dataset, study.measurements.watch if study else watch, given.masks
@@ -127,7 +127,7 @@ def calibrate(job: Job, sides: partition.Partition, program: Program, for_a_sear
     return Draft(sides, program, decisions, pinned, study)
 
 
-def _study(job: Job, program: Program, pieces: Sequence[Piece]) -> search.Study:
+def study_for(job: Job, program: Program, pieces: Sequence[Piece]) -> search.Study:
     assert job.calibration is not None
     basis = search.Calibration(job.rewritten.model, job.calibration, job.given, job.reference.judge)
     return search.study_of(program, pieces, basis, job.options, job.progress)
@@ -150,7 +150,7 @@ def quantize_layers(job: Job, draft: Draft) -> None:
     if job.calibration is None or search.is_plain(options):
         notices = quantize.store(program, decisions, job.given, options.per_channel)
     else:
-        study = draft.study or _study(job, program, decisions.pieces)
+        study = draft.study or study_for(job, program, decisions.pieces)
         build, outcome = search.quantize(
             program, decisions, study, draft.pinned, job.target, options, job.progress
         )

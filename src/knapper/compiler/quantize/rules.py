@@ -98,6 +98,22 @@ def layers_of(nodes: Collection[ir.Node], program: Program, source: ir.Model) ->
     return [layer for layer in program.layers if layer in found and not layer.is_host_side]
 
 
+def source_nodes(program: Program, source: ir.Model) -> dict[Layer, list[ir.Node]]:
+    """Each node of the source, under the first layer that it went into.
+
+    One that no layer follows, such as a final Identity, goes with the layer before it.
+    """
+    outputs, names, _ = _indexes(program, None)
+    homes = {node: layers[0] for node, layers in _descendants(source, outputs, names)}
+    found = defaultdict(list)
+    for node in source.graph:
+        before = (value.producer() for value in node.inputs if value)
+        if home := homes.get(node) or next((homes[e] for e in before if e in homes), None):
+            homes[node] = home
+            found[home].append(node)
+    return dict(found)
+
+
 def wider_type(target: Target, asker: str) -> str:
     """The chip's best type of 16 bits."""
     if (widest := layer_types(target)[-1]) == "int8":

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from knapper.compiler.advice import Advice
 from knapper.compiler.conversion import Conversion
 from knapper.core.dumps import file_stems
 from knapper.core.progress import SILENT, Progress
-from knapper.reports.layer_errors.remedies import Finding, worst_layers
+from knapper.reports.layer_errors.remedies import Finding, Widening, widenings, worst_layers
 from knapper.reports.layer_errors.rows import Row, empty_rows
 from knapper.reports.layer_errors.tracing import Trace, Tracer
 from knapper.tasks.data.dataset import Dataset, Sample
@@ -23,6 +24,7 @@ class Analysis:
     outputs: dict[str, Row]
     worst: list[Finding]
     notices: list[str]
+    suggestions: list[Widening]
 
 
 def analyze(
@@ -31,6 +33,7 @@ def analyze(
     dump: Dump | None = None,
     progress: Progress = SILENT,
     worst_count: int = 5,
+    advice: Advice | None = None,
 ) -> Analysis:
     """Of a model with several sets of shapes, the first is analyzed."""
     program, outcome = conversion.program, conversion.outcome
@@ -48,9 +51,10 @@ def analyze(
                     reshaped[row] = True
                 if dump:
                     dump(number, stems[row], trace)
+    effects = advice.effects if advice else outcome.effects
     for row in rows:
         if row.tensor.scale is not None and row.tensor.dtype != "int16":
-            row.effect = outcome.effects.get(tracer.origin(row.tensor).name)
+            row.effect = effects.get(tracer.origin(row.tensor).name)
 
     notices = []
     if missed := [row for row in rows if row not in reached]:
@@ -69,6 +73,6 @@ def analyze(
         for port in program.outputs
     }
     worst = worst_layers(rows, tracer, worst_count)
-    return Analysis(
-        rows, {row: stems[row] for row in rows if row in reached}, outputs, worst, notices
-    )
+    stems = {row: stems[row] for row in rows if row in reached}
+    suggestions = widenings(advice, program) if advice else []
+    return Analysis(rows, stems, outputs, worst, notices, suggestions)

@@ -5,9 +5,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from knapper.compiler.advice import Advice
 from knapper.compiler.quantize import layer_types
 from knapper.core.yaml_text import to_yaml
-from knapper.device.layers import Layer, Output, Tensor
+from knapper.device.layers import Layer, Output, Program, Tensor
 from knapper.device.layers.host import HostLayer
 from knapper.device.layers.movement import Concat, Convert
 from knapper.device.targets import find_target
@@ -26,6 +27,34 @@ class Finding:
     problem: str
     remedy: str
     settings: list[str] = field(default_factory=list)  # the lines of a settings file
+
+
+@dataclass
+class Widening:
+    """Layers to give 16 bits together. Its figures assume the suggestions before it."""
+
+    layers: list[str]
+    float16_io: bool  # the inputs and outputs get 16 bits too
+    gain_db: float  # in the outputs' simulated SQNR
+    added_ms: float  # estimated
+    settings: str  # lines for a settings file, with those of the suggestions before it
+
+
+def widenings(advice: Advice, program: Program) -> list[Widening]:
+    names = {layer.outputs[0].name: layer.name for layer in program.layers}
+    wide = layer_types(find_target(program.target))[-1]
+    found, tensors, io = [], list[str](), False
+    for each in advice.suggestions:
+        tensors, io = [*tensors, *each.tensors], io or each.float16_io
+        lines = ["io: float16"] * io + _rules(tensors, wide)
+        layers = [names[tensor] or tensor for tensor in each.tensors]
+        settings = "".join(f"{line}\n" for line in lines)
+        found.append(Widening(layers, each.float16_io, each.gain_db, each.added_ms, settings))
+    return found
+
+
+def _rules(outputs: Sequence[str], dtype: str) -> list[str]:
+    return ["layers:", *(f"  - {to_yaml({'output': name, 'type': dtype})}" for name in outputs)]
 
 
 def worst_layers(rows: Sequence[Row], tracer: Tracer, count: int) -> list[Finding]:
@@ -126,6 +155,8 @@ class _Advisor:
             at_input = self._add_writers(tensor, layers)
             if finding.cause == "rounding":  # an input that rounds badly has a finding of its own
                 at_port |= at_input | self._add_readers(tensor, layers)
+        if finding.row.effect and finding.cause != "rounding":  # it is ranked by that rounding
+            at_port |= self._add_readers(finding.row.tensor, layers)
         if finding.row.layer:
             layers[finding.row.layer] = None
         names = [
@@ -141,8 +172,7 @@ class _Advisor:
             steps.append(
                 f"give {'it' if len(names) == 1 else 'these layers'} 16 bits in a --settings file:"
             )
-            rules = [to_yaml({"output": name, "type": wide}) for name in names]
-            finding.settings = ["layers:", *(f"  - {rule}" for rule in rules)]
+            finding.settings = _rules(names, wide)
         text = ", and ".join(steps) or "try --effort best, or --algorithm mmse for a tighter range"
         finding.remedy = text[0].upper() + text[1:] + ("" if finding.settings else ".")
         return finding

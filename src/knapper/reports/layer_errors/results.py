@@ -3,13 +3,14 @@
 import csv
 import io
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from knapper.core.error_measures import Distance
 from knapper.core.results import hidden
 from knapper.core.text import as_text_cell
 from knapper.reports.layer_errors import Analysis, Row
+from knapper.reports.layer_errors.remedies import Widening
 
 _COLUMNS = ("name", "op", "tensor", "dtype", "device", "clipping_rate", "effect_db", "file")
 _KINDS = ("accumulated", "isolated")
@@ -64,6 +65,7 @@ class AnalyzeResult:
     outputs: list[OutputFigures]
     worst: list[WorstLayer]
     warnings: list[str]
+    suggestions: list[Widening] = field(default_factory=list)  # best first
 
 
 def result_of(analysis: Analysis, samples: list[str], with_files: bool) -> AnalyzeResult:
@@ -84,6 +86,7 @@ def result_of(analysis: Analysis, samples: list[str], with_files: bool) -> Analy
             for each in analysis.worst
         ],
         list(analysis.notices),
+        analysis.suggestions,
     )
 
 

@@ -16,12 +16,17 @@ function table(headings, rows, numericFrom = Infinity) {
   return el("div.scrolling", el("table", head, el("tbody", rows.map((row) => line("td", row)))));
 }
 
+// For cells that hold sentences. In a narrow window it scrolls sideways.
+const wordyTable = (...parts) => el("div.wordy", table(...parts));
+
 const card = (title, ...children) => el("section.card", title && el("h2", t(title)), children);
 const hint = (text) => el("p.hint", text);
 const percent = (share, digits = 1) => (share === null ? "∞" : `${(100 * share).toFixed(digits)}%`);
 const decibels = (value) => (typeof value === "number" ? `${value.toFixed(1)} dB` : "–");
 const duration = (us) => (us >= 1000 ? `${(us / 1000).toFixed(2)} ms` : `${us.toFixed(0)} µs`);
 const bytes = (n) => (n >= 1e6 ? `${(n / 1e6).toFixed(2)} MB` : `${(n / 1e3).toFixed(1)} kB`);
+const signed = (value, format) => `${value < 0 ? "−" : "+"}${format(Math.abs(value))}`;
+const layerLink = (layer, page) => el("button.link", { onclick: () => page.showLayer(layer) }, layer.name || layer.tensor);
 const shapeText = (shape) => shape.map((size) => (size < 0 ? "?" : size)).join("×");
 
 function someOf(names, most = 3) {

@@ -1,6 +1,8 @@
 // The graph on a canvas. Only the rows in view are drawn, so its size hardly matters.
 
-function graphView(nodes, actionsFor = () => null) {
+// With `page.leavesWheel` it sits in a long page, which the wheel then scrolls.
+function graphView(facts, page) {
+  const { nodes } = facts;
   const { boxes, rows, links } = layOut(nodes);
   const tall = rows.length * BOX.rowPitch;
   const wide = 2 * boxes.reduce((most, box) => Math.max(most, Math.abs(box.x)), 0) + 2 * BOX.width;
@@ -20,7 +22,11 @@ function graphView(nodes, actionsFor = () => null) {
     const end = Math.ceil((view.y + reach) / BOX.rowPitch) + 2;
     if (view.zoom > 0.06) drawLinks(pen, links.slice(first, end), first);
     const marked = new Set(matches);
-    for (const box of rows.slice(first, end).flat()) drawBox(pen, box, view.zoom, box === chosen, marked.has(box));
+    const ticked = new Set([...(page.ticks?.wide ?? []), ...(page.ticks?.narrow ?? [])]);
+    for (const box of rows.slice(first, end).flat()) {
+      const isTicked = box.node.device !== "port" && ticked.has(box.node.tensor);
+      drawBox(pen, box, view.zoom, box === chosen, marked.has(box), isTicked);
+    }
     pen.restore();
     strip.redraw();
   });
@@ -49,8 +55,10 @@ function graphView(nodes, actionsFor = () => null) {
   }
   function choose(box) {
     chosen = box;
-    const help = t("Drag or scroll to move. Hold Ctrl and scroll to zoom. Click a layer for its details.");
-    details.replaceChildren(el("div", box ? [layerDetails(box.node), actionsFor(box.node)] : hint(help)));
+    const help = page.leavesWheel
+      ? t("Drag to move. Hold Ctrl and scroll to zoom. Click a layer for its details.")
+      : t("Drag or scroll to move. Hold Ctrl and scroll to zoom. Click a layer for its details.");
+    details.replaceChildren(el("div", box ? [layerDetails(box.node), layerTick(facts, page, box.node, "layer")] : hint(help)));
     canvas.redraw();
   }
   function goTo(box) {
@@ -71,8 +79,10 @@ function graphView(nodes, actionsFor = () => null) {
     if (dragged < 5) choose(row.find((box) => Math.abs(box.x - x) <= BOX.width / 2));
   };
   canvas.onwheel = (event) => {
+    const zooms = event.ctrlKey || event.metaKey;
+    if (page.leavesWheel && !zooms) return;
     event.preventDefault();
-    if (event.ctrlKey || event.metaKey) zoomBy(Math.exp(-event.deltaY / 300), pointAt(event));
+    if (zooms) zoomBy(Math.exp(-event.deltaY / 300), pointAt(event));
     else move({ x: view.x + event.deltaX / view.zoom, y: view.y + event.deltaY / view.zoom });
   };
   strip.onpointerdown = strip.onpointermove = ({ buttons, offsetY }) => {
@@ -87,9 +97,7 @@ function graphView(nodes, actionsFor = () => null) {
     canvas.redraw();
   }
   search.oninput = () => {
-    const word = search.value.toLowerCase();
-    const words = ({ node }) => `${node.name} ${node.op} ${node.tensor ?? ""} ${node.dtype}`.toLowerCase();
-    matches = word ? boxes.filter((box) => words(box).includes(word)) : [];
+    matches = boxesMatching(boxes, search.value);
     showMatch(0);
   };
   search.onkeydown = ({ key }) => key === "Enter" && showMatch(matches.indexOf(chosen) + 1);
@@ -103,9 +111,26 @@ function graphView(nodes, actionsFor = () => null) {
     el("button", { onclick: () => zoomBy(1 / 1.4), title: t("Zoom out") }, "−"),
     el("button", { onclick: fit }, t("Fit")), tally, el("span.spacer"), legend(Object.values(KINDS)));
   choose(null);
-  const whole = card("", tools, el("div.explorer", canvas, strip, details));
+  const whole = card("", tools, el(page.leavesWheel ? "div.explorer.in-a-page" : "div.explorer", canvas, strip, details));
   whole.show = (node) => goTo(boxes[nodes.indexOf(node)]);
+  whole.update = (newPage) => ((page = newPage), choose(chosen));
   return whole;
+}
+
+// By a layer's own words, or those of the source's nodes that went into it. Whole names come first.
+function boxesMatching(boxes, text) {
+  const word = text.trim().toLowerCase();
+  const rank = ({ node }) => {
+    const sources = node.source_nodes ?? [];
+    const names = [node.name, ...sources.map((each) => each.name)];
+    const tensors = [node.tensor, ...sources.flatMap((each) => each.outputs)];
+    const kinds = [node.op, node.dtype, ...(node.contents ?? []), ...sources.map((each) => each.op)];
+    const groups = [names, tensors, kinds].map((group) => group.filter(Boolean).map((each) => each.toLowerCase()));
+    const exact = groups.findIndex((group) => group.includes(word));
+    return exact >= 0 ? exact : groups.flat().some((each) => each.includes(word)) ? groups.length : -1;
+  };
+  const ranked = word ? boxes.map((box) => [rank(box), box]).filter(([place]) => place >= 0) : [];
+  return ranked.sort((a, b) => a[0] - b[0]).map(([, box]) => box);
 }
 
 function drawLinks(pen, rowsOfLinks, firstRow) {
@@ -123,7 +148,7 @@ function drawLinks(pen, rowsOfLinks, firstRow) {
   pen.stroke();
 }
 
-function drawBox(pen, { node, x, y }, zoom, isChosen, isMarked) {
+function drawBox(pen, { node, x, y }, zoom, isChosen, isMarked, isTicked) {
   const kind = kindOf(node);
   const frame = [x - BOX.width / 2, y - BOX.height / 2, BOX.width, BOX.height];
   if (zoom < 0.3) {
@@ -137,23 +162,36 @@ function drawBox(pen, { node, x, y }, zoom, isChosen, isMarked) {
   pen.fill();
   pen.stroke();
   Object.assign(pen, { textAlign: "center", fillStyle: "#0f172a", font: "600 13px system-ui, sans-serif" });
-  pen.fillText(node.device === "port" ? node.name.slice(-22) : node.op, x, y - 3, BOX.width - 10);
+  pen.fillText(endThatFits(pen, node.name || node.tensor, BOX.width - 12), x, y - 10);
   Object.assign(pen, { fillStyle: "#475569", font: "11px system-ui, sans-serif" });
-  pen.fillText(shapeText(node.shape), x, y + 13, BOX.width - 10);
+  pen.fillText(node.device === "port" ? t(node.op) : node.op, x, y + 6, BOX.width - 10);
+  pen.fillText(shapeText(node.shape), x, y + 20, BOX.width - 10);
+  if (!isTicked) return;
+  Object.assign(pen, { fillStyle: "#b45309", font: "700 15px system-ui, sans-serif" });
+  pen.fillText("✓", x + BOX.width / 2 - 12, y + 21);
+}
+
+// Long names are paths, which differ at their ends.
+function endThatFits(pen, name, width) {
+  let text = name.length > 40 ? `…${name.slice(-40)}` : name;
+  while (text.length > 2 && pen.measureText(text).width > width) text = `…${text.slice(2)}`;
+  return text;
 }
 
 function layerDetails(node) {
   const facts = {
-    "Operator": node.op,
+    "Operator": node.device === "port" ? t(node.op) : node.op,
+    "Source nodes": node.source_nodes && someOf(node.source_nodes.map((each) => each.name || each.op), 12),
     "Holds": node.contents && someOf(node.contents, 12),
     "Device": node.device !== "port" && (node.device === "npu" ? "NPU" : "CPU"),
     "Type": node.dtype,
     "Shape": shapeText(node.shape),
     "Multiply-adds": node.macs && node.macs.toLocaleString("en"),
     "Estimated time": node.time_us && duration(node.time_us),
-    "Limited by": node.time_us && node.bound,
+    "Limited by": node.time_us && t(node.bound),
     "SQNR so far": node.sqnr_db && decibels(node.sqnr_db),
     "SQNR alone": node.own_sqnr_db && decibels(node.own_sqnr_db),
+    "Its rounding limits the outputs to": node.effect_db && decibels(node.effect_db),
   };
   const pairs = Object.entries(facts).filter(([, value]) => value);
   return [el("h3", node.name), el("dl", pairs.map(([key, value]) => [el("dt", t(key)), el("dd", value)]))];

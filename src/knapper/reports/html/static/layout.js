@@ -1,4 +1,4 @@
-const BOX = { width: 150, height: 42, rowPitch: 72, gap: 18, laneWidth: 4 };
+const BOX = { width: 170, height: 56, rowPitch: 84, gap: 18, laneWidth: 4 };
 
 // Rows by depth. A tensor that skips rows gets one lane through them, however many layers read it,
 // so the work grows with the tensors that are live and not with the edges.
