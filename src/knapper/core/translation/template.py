@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from string import Formatter
 
 # An apostrophe inside a word opens and closes nothing.
-QUOTED = re.compile(r"""(?<!\w)'(?:[^']|(?<=\w)'(?=\w)){0,300}?'(?!\w)|`[^`]*`|"[^"]{0,300}\"""")
-HAN = "\u4e00-\u9fff"
-WIDE_MARKS = "\u3001\u3002\uff08\uff09\uff0c\uff1a\uff1b\uff1f"
+QUOTED = re.compile(r"""(?<![\w'])'(?:[^']|(?<=\w)'(?=\w)){0,300}?'(?!\w)|`[^`]*`|"[^"]{0,300}\"""")
+FULL_STOP = "。"
+_HAN = re.compile("[\u4e00-\u9fff]")
+_WIDE_MARKS = "、。（），：；？"
 
-# The values of placeholders with such names are the user's own text.
-_USERS_OWN = re.compile(r"(.*_)?(name|path|file|folder|directory|suffix|key|op|op_type|type)\d*")
+# A placeholder's name says what it holds: the user's own text, or one of Knapper's single words.
+_USERS_OWN = re.compile(r"(.*_)?(name|path|file|folder|output|suffix|key|op|op_type)\d*")
+_OUR_WORD = re.compile(r"(.*_)?(by|kind|role|side|subject|task|what|word)\d*")
 _MOST_TRIES = 200
+_MOST_PLACES = 24  # at which one literal is tried
 
 
 def inside_quotes(text: str) -> set[int]:
@@ -22,11 +26,18 @@ def placeholders(template: str) -> list[str]:
     return [name for _, name, _, _ in Formatter().parse(template) if name is not None]
 
 
+def is_prose(text: str) -> bool:
+    """Whether an ordinary word stands beside something else, outside quotes and code."""
+    parts = QUOTED.sub("0", text).split()
+    word = r"\(?([A-Za-z][a-z]+|a)('[a-z]+|(-[a-z]+)+|\(s\))?[),.:;?]*"
+    return len(parts) > 1 and any(re.fullmatch(word, part) for part in parts)
+
+
 class Template:
     """Its full stop is left off, as a sentence may become a clause of another."""
 
     def __init__(self, english: str, chinese: str) -> None:
-        self.chinese = chinese.removesuffix("\u3002")
+        self.chinese = chinese.removesuffix(FULL_STOP)
         self.literals = [""]  # before, between and after the placeholders
         self.names: list[str] = []
         for literal, name, _, _ in Formatter().parse(english.removesuffix(".")):
@@ -34,62 +45,76 @@ class Template:
             if name is not None:
                 self.names.append(name)
                 self.literals.append("")
-        self.quoted = {
-            name for span in QUOTED.findall(english) for name in self.names if f"{{{name}}}" in span
-        }
         self.size = sum(map(len, self.literals))
+        self.letters = sum(map(str.isalpha, "".join(self.literals)))
+        quotes = "".join(QUOTED.findall(english))
+        self._quoted = {name for name in self.names if f"{{{name}}}" in quotes}
 
     def is_verbatim(self, name: str) -> bool:
-        return name in self.quoted or bool(_USERS_OWN.fullmatch(name))
+        return name in self._quoted or bool(_USERS_OWN.fullmatch(name))
+
+    def takes_a_word(self, name: str) -> bool:
+        return bool(_OUR_WORD.fullmatch(name))
+
+    def is_set_off(self, name: str) -> bool:
+        """By a colon or brackets, so that it may be in English without spoiling the rest."""
+        return self.literals[self.names.index(name)].endswith((": ", "("))
 
     def fits(self, text: str) -> Iterator[dict[str, str]]:
         """The ways to fill the placeholders that give `text`, but for its first letter's case."""
         first, last = self.literals[0], self.literals[-1]
-        if text[:1].lower() != first[:1].lower() and first:
-            return
-        if not text.startswith(first[1:], 1 if first else 0) or len(text) < self.size:
+        start = text[: len(first)]
+        if start[:1].lower() + start[1:] != first[:1].lower() + first[1:]:
             return
         if not self.names:
-            if len(text) == self.size:
-                yield {}
+            yield from [{}] * (len(text) == self.size)
             return
-        if not text.endswith(last):
+        if len(text) < self.size or not text.endswith(last):
             return
-        end, quotes = len(text) - len(last), inside_quotes(text)
-        pending: list[tuple[int, list[tuple[int, int]]]] = [(len(first), [])]
-        for _ in range(_MOST_TRIES):
-            if not pending:
-                return
-            start, spans = pending.pop()
-            if len(spans) < len(self.names) - 1:
-                literal = self.literals[len(spans) + 1]
-                found = re.compile(f"(?={re.escape(literal)})").finditer(text, start, end)
-                stops = [match.start() for match, _ in zip(found, range(20), strict=False)]
-                pending += [(at + len(literal), [*spans, (start, at)]) for at in reversed(stops)]
-                continue
+        quotes = inside_quotes(text)
+        for spans in self._spans(text, len(first), len(text) - len(last)):
             values: dict[str, str] = {}
-            for name, (a, b) in zip(self.names, [*spans, (start, end)], strict=True):
-                cuts_a_quote = name not in self.quoted and (a in quotes or b in quotes)
-                if cuts_a_quote or values.setdefault(name, text[a:b]) != text[a:b]:
+            for name, (begin, end) in zip(self.names, spans, strict=True):
+                cuts_a_quote = name not in self._quoted and (begin in quotes or end in quotes)
+                if cuts_a_quote or values.setdefault(name, text[begin:end]) != text[begin:end]:
                     break
             else:
                 yield values
 
+    def _spans(self, text: str, begin: int, end: int) -> Iterator[list[tuple[int, int]]]:
+        pending: list[tuple[int, list[tuple[int, int]]]] = [(begin, [])]
+        for _ in range(_MOST_TRIES):
+            if not pending:
+                return
+            start, spans = pending.pop()
+            if len(spans) == len(self.names) - 1:
+                yield [*spans, (start, end)]
+                continue
+            literal = self.literals[len(spans) + 1]
+            places = list(islice(_places(literal, text, start, end), _MOST_PLACES))
+            pending += [(at + len(literal), [*spans, (start, at)]) for at in reversed(places)]
+
     def fill(self, values: Mapping[str, str]) -> str:
+        """A space parts a value from Chinese characters, unless it is Chinese itself."""
         text = ""
         for literal, name, _, _ in Formatter().parse(self.chinese):
-            text = _join(text, literal, len(literal) - len(literal.lstrip(" ")))
-            if name is not None:
-                text = _join(text, values[name], 0)
-        return text.strip(" ") if not all(values.values()) else text
+            for part in (literal, values[name] if name else ""):
+                text = _spaced(text, part) if text and part else text + part
+        return text if all(values.values()) else text.strip(" ")
 
 
-def _join(left: str, right: str, spaces: int) -> str:
-    """A template sets a value off with spaces, which go if the value is Chinese too."""
-    wide = f"[{HAN}{WIDE_MARKS}]"
-    if re.fullmatch(
-        f"{wide} ?{wide}",
-        left[-2:].lstrip()[-2 if left.endswith(" ") else -1 :] + right[: spaces + 1],
-    ):
-        return left.rstrip(" ") + right[spaces:]
-    return left + right
+def _places(literal: str, text: str, start: int, end: int) -> Iterator[int]:
+    while (start := text.find(literal, start, end)) >= 0:
+        yield start
+        start += 1
+
+
+def _spaced(left: str, right: str) -> str:
+    bare_left, bare_right = left.removesuffix(" "), right.removeprefix(" ")
+    ends = bare_left[-1:], bare_right[:1]
+    if not all(ends):
+        return left + right
+    chinese = sum(bool(_HAN.match(end)) for end in ends)
+    if chinese == 2 or any(end in _WIDE_MARKS for end in ends):
+        return bare_left + bare_right
+    return f"{bare_left} {bare_right}" if chinese else left + right

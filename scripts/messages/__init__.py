@@ -1,0 +1,1 @@
+"""Keeps the catalogue of translations in step with the source: `python -m scripts.messages`."""
