@@ -140,7 +140,7 @@ Stepper stepper_for(LayerBuilder& layer, bool is_lstm, int64_t direction) {
 }
 
 // A float16 copy that the layer may change, with its axes in `order`.
-View copied_input(LayerBuilder& layer, size_t index, const Dims& shape, const Dims& order = {}) {
+View float16_copy(LayerBuilder& layer, size_t index, const Dims& shape, const Dims& order = {}) {
   const View given = layer.input(index);
   require(given.shape == shape, "its shapes don't agree");
   const View copy = layer.scratch(kHalf, shape, order);
@@ -170,9 +170,9 @@ void build_recurrence(LayerBuilder& layer) {
   std::vector<Stepper> cells;
   for (int64_t each = 0; each < directions; ++each)
     cells.push_back(stepper_for(layer, is_lstm, each));
-  const View x = copied_input(layer, 0, shape, {1, 0, 2});
-  const View first = copied_input(layer, 4, state);
-  const View memory = is_lstm ? copied_input(layer, 5, state) : first;
+  const View x = float16_copy(layer, 0, shape, {1, 0, 2});
+  const View first = float16_copy(layer, 4, state);
+  const View memory = is_lstm ? float16_copy(layer, 5, state) : first;
   const View history = layer.scratch(kHalf, every_step);
   const int64_t floats = round_up(width + kRowSlack, 16) * 4;
   const int64_t staged = round_up(std::max(kProjectedRows * features, size) + kRowSlack, 16) * 4;

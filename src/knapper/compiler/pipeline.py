@@ -10,6 +10,7 @@ from knapper.compiler.float16.ranges import avoid_overflow, avoid_underflow
 from knapper.compiler.job import Job
 from knapper.compiler.quantize import check_target_types
 from knapper.compiler.quantize.qdq import is_prequantized
+from knapper.compiler.recurrent_form import float16_notices, rewritten_for_settings
 from knapper.compiler.restructure import restructure
 from knapper.compiler.verify.comparison import compare
 from knapper.core.options import BuildOptions, ImportOptions, TorchModule
@@ -70,8 +71,7 @@ def first_stages(
         job = stages.start(each, options, progress, crop=each is not source)
         progress.stage("Rewriting")
         stages.run_reference(job)
-        stages.rewrite_graph(job)
-        yield job
+        yield rewritten_for_settings(job)
 
 
 def later_stages(job: Job) -> Job:
@@ -80,6 +80,7 @@ def later_stages(job: Job) -> Job:
     for fit_to_float16 in (avoid_overflow, avoid_underflow):
         if fit_to_float16(job, draft):
             draft = stages.drafted(job, for_a_search=True)
+    job.notices += float16_notices(job, draft)
     job.progress.stage("Quantizing")
     store_tables(job, draft.program)
     stages.quantize_layers(job, draft)

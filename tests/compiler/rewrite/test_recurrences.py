@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from knapper.backends.onnx import to_onnx
+from knapper.core.errors import OptionError
 from knapper.core.options import LayerRule, Settings
 from knapper.device.estimate.latency import estimate_latency
 from knapper.device.targets import find_target
@@ -127,6 +129,88 @@ def test_settings_of_an_unrolled_build_repeat_it(op):
     rules = [LayerRule("output", each.output.name, "int8") for each in saved.program.layers]
     again = g.convert("int8", settings=Settings(layers=rules))
     assert again.model._session.data == saved.model._session.data
+
+
+def plain_layer(op="LSTM", steps=9, reach=1.0, gain=1.0, results=(0,)):
+    g = Graph()
+    first, *others = weights(g, op, 1, 4, 8)
+    x = g.input(steps, 1, 4, low=-reach, high=reach)
+    y = g.node(op, x, first * gain, *others, hidden_size=8, outputs=2 + (op == "LSTM"))
+    return g.returning([y[index] for index in results])
+
+
+def recurrences(conversion):
+    return [layer for layer in conversion.program.layers if layer.op == "recurrence"]
+
+
+def ruled(*rule):
+    return Settings(layers=[LayerRule(*rule)])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        ruled("pattern", "LSTM0/*", "float16"),
+        ruled("op", "Sigmoid", "float16"),
+        ruled("op", "MatMul", "float16"),
+        ruled("output", "LSTM0/Mul_3", "float16"),
+        Settings(ranges={"LSTM0/Mul_3": (-1.0, 1.0)}),
+        ruled("op", "LSTM", "int8"),
+        ruled("layer", "LSTM0", "int16"),
+    ],
+)
+def test_settings_about_steps_or_integers_unroll(settings):
+    g = plain_layer()
+    conversion = g.check("int8", 0.05, settings=settings)
+    assert any("unrolled" in notice for notice in conversion.notices)
+    asked = g.convert("int8", settings=settings, disabled_rules=["keep_recurrence_whole"])
+    assert conversion.model._session.data == asked.model._session.data
+
+
+def test_the_wrong_name_is_blamed_and_not_a_step():
+    rules = [LayerRule("output", name, "float16") for name in ("LSTM0/Mul_3", "Typo")]
+    with pytest.raises(OptionError, match="'Typo' matches no"):
+        plain_layer().convert("int8", settings=Settings(layers=rules))
+
+
+@pytest.mark.parametrize(
+    ("steps", "options"),
+    [
+        (9, {}),
+        (9, {"quantized_type": "dfp16"}),
+        (9, {"quantized_type": "w8a16", "target": "rk3562"}),
+        (9, {"settings": ruled("op", "recurrence", "int8")}),
+        (1100, {"settings": ruled("op", "LSTM", "int8")}),
+    ],
+)
+def test_a_type_that_does_not_apply_is_not_reported(steps, options):
+    conversion = plain_layer(steps=steps, results=(0, 2)).check("int8", **options)
+    assert [layer.dtype for layer in recurrences(conversion)] == ["float16"] * 2
+    assert sum("--disable-rule keep_recurrence_whole" in each for each in conversion.notices) == 1
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16"])
+@pytest.mark.parametrize("op", ["GRU", "LSTM"])
+def test_an_input_beyond_float16_is_rescaled(op, dtype):
+    g = plain_layer(op, reach=3e5, gain=1e-5)
+    conversion = g.check(dtype, calibrate=dtype == "int8", on_host=["Mul"])
+    assert [layer.device for layer in recurrences(conversion)] == ["npu"]
+
+
+def test_weights_beyond_float16_are_rescaled():
+    assert recurrences(plain_layer(reach=1e-5, gain=3e5).check("float16", calibrate=False))
+
+
+@pytest.mark.parametrize("results", [(2,), (0, 2)])
+def test_the_last_memory_costs_one_lstm(results):
+    settings = ruled("output", f"LSTM0_{results[0]}", "float16")
+    conversion = plain_layer(steps=200, results=results).check("int8", settings=settings)
+    program, alone = conversion.program, plain_layer(steps=200).convert("int8").program
+    assert len(recurrences(conversion)) == len(results)
+    assert [node.op_type for node in to_onnx(program).graph.node].count("LSTM") == 1
+    assert sum(program.macs().values()) == sum(alone.macs().values())
+    times = [estimate_latency(e, find_target("rk3588")).latency_ms for e in (program, alone)]
+    assert times[0] == pytest.approx(times[1], rel=0.1)
 
 
 def test_more_steps_make_no_more_layers_but_take_longer():

@@ -28,6 +28,7 @@ _PRODUCTS = frozenset("Conv ConvTranspose MatMul Mul".split())
 NORMS = frozenset(
     "LayerNormalization RMSNormalization SimplifiedLayerNormalization InstanceNormalization".split()
 )
+_RECURRENT = frozenset({"GRU", "LSTM"})
 # They give the right answer for an operand that has overflowed.
 _SATURATING = frozenset("Sigmoid Tanh HardSigmoid Erf".split())
 
@@ -108,6 +109,9 @@ class _Chooser:
         if op in NORMS:
             exponent = max(least, *map(self._held, values.operands(node)[1:]))
             return Step({0: self._held(x), 1: exponent, 2: exponent}, exponent)
+        if op in _RECURRENT:  # its gates need real values, so its weights undo the input's exponent
+            exponent = self._held(x) or -self._held(values.operand(node, 1))
+            return Step({0: exponent, 1: -exponent})
         if op == "Div":
             below = self._held(values.operand(node, 1))
             above = max(self._held(x), least + below)

@@ -10,18 +10,21 @@ from knapper.compiler.float16.exponents import choose_exponents
 from knapper.compiler.float16.magnitudes import RISKY, Magnitude, measure_magnitudes
 from knapper.compiler.float16.rescaling import rescale
 from knapper.compiler.job import Draft, Job
-from knapper.compiler.quantize import Decisions
 from knapper.compiler.quantize.search import promotable_layers
 from knapper.compiler.verify.comparison import normalized
 from knapper.core.errors import listed
-from knapper.device.layers import Layer, Program
+from knapper.device.layers import Layer
+from knapper.device.layers.recurrence import Recurrence
 from knapper.graph.editing import Editor
 from knapper.graph.values import name_of
 
 
 def avoid_overflow(job: Job, draft: Draft) -> bool:
     """Returns whether it changed the graph. Without a dataset, a synthetic input is tried."""
-    if not _may_overflow(draft.program, draft.decisions, job.calibration is not None):
+    # A recurrence computes in float16 even where the chip's tensors can't have that type.
+    recurrences = {layer for layer in draft.program.layers if isinstance(layer, Recurrence)}
+    float16 = draft.decisions.precision.computing_in_float16 | recurrences
+    if not _may_overflow(draft, float16, job.calibration is not None):
         return False
 
     def feeds() -> Iterator[list[np.ndarray]]:
@@ -35,7 +38,7 @@ def avoid_overflow(job: Job, draft: Draft) -> bool:
     if not any(size.peak > RISKY for size in sizes.values()):
         return False
     seen = "the dataset" if job.dataset else "a synthetic input"
-    changes = _repair(job.editor, nodes, sizes, draft.decisions, job.needing_float32, seen)
+    changes = _repair(job.editor, nodes, sizes, float16, job.needing_float32, seen)
     job.notices += changes
     return bool(changes)
 
@@ -53,14 +56,14 @@ def avoid_underflow(job: Job, draft: Draft) -> bool:
     return bool(changes)
 
 
-def _may_overflow(program: Program, decisions: Decisions, calibrated: bool) -> bool:
+def _may_overflow(draft: Draft, float16: set[Layer], calibrated: bool) -> bool:
     """Spares an ordinary int8 conversion a second pass over the dataset."""
-    float16 = decisions.precision.computing_in_float16
     if not calibrated:
         return any(not layer.outputs[0].on_host for layer in float16)
-    return any(max(-span.low, span.high) > RISKY for span in decisions.ranges.values()) or any(
+    spans = draft.decisions.ranges.values()
+    return any(max(-span.low, span.high) > RISKY for span in spans) or any(
         Magnitude.of(tensor.data).peak > RISKY
-        for layer in program.layers
+        for layer in draft.program.layers
         if layer in float16 or not layer.has_weights
         for tensor in layer.inputs
         if tensor.data is not None
@@ -77,12 +80,12 @@ def _repair(
     editor: Editor,
     nodes: list[ir.Node],
     sizes: dict[ir.Value, Magnitude],
-    decisions: Decisions,
+    float16: set[Layer],
     on_host: set[ir.Node],
     basis: str,
 ) -> list[str]:
     """Adds to `on_host`. Returns a notice for each kind of change."""
-    wide = _nodes_of(nodes, decisions.precision.computing_in_float16)
+    wide = _nodes_of(nodes, float16)
     steps = choose_exponents(nodes, sizes, wide)
     scaled = [n.name or "" for n, step in steps.items() if any(step.operands.values())]
     evicted = [node for node in nodes if node not in steps]

@@ -19,6 +19,7 @@ from knapper.device.layers.convolution import Conv, Linear
 from knapper.device.layers.heads import Head, decoding_layers, softmax_behind
 from knapper.device.layers.host import HostLayer, JoinBatch
 from knapper.device.layers.movement import Concat, Convert
+from knapper.device.layers.recurrence import Recurrence
 from knapper.device.plan.boundaries import Boundaries
 from knapper.device.quantization import Coding
 from knapper.device.targets import Target
@@ -153,10 +154,10 @@ def precision_as_given(
 
 def _as_asked(program: Program, target: Target, options: BuildOptions) -> Precision:
     precision = Precision(quantized_type=options.quantized_type)
-    if options.effort != "fast" and target.has_float16.value:
-        precision.float16_layers.update(
-            layer for layer in program.layers if layer.op in target.limits.value.float16_only
-        )
+    if target.has_float16.value:
+        # The others can do with int8 tensors, but a recurrence has no integer form at all.
+        ops = {Recurrence.op} if options.effort == "fast" else target.limits.value.float16_only
+        precision.float16_layers.update(layer for layer in program.layers if layer.op in ops)
     if options.io == "float16":
         producers = program.producers()
         precision.float16_inputs.update(port.tensor for port in program.inputs)

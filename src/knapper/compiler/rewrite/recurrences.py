@@ -22,7 +22,6 @@ from knapper.device.layers.recurrence import (
 from knapper.device.targets.compiler import LONGEST_AXIS
 from knapper.graph.control import MAX_STEPS
 from knapper.graph.values import (
-    NAMED,
     attribute,
     constant,
     is_used,
@@ -183,8 +182,6 @@ def _can_stay_whole(node: ir.Node, make: Maker, steps: int) -> bool:
         and max(sizes) <= LONGEST_AXIS
         and _is_fixed(node, steps)
         and has_plain_cell(NodeReader(node, {}))
-        # Settings that were saved from an unrolled build name its steps' tensors.
-        and f"{node.name}/Tanh" not in make.editor.graph.meta.get(NAMED, ())
     )
 
 

@@ -24,6 +24,7 @@ from knapper.device.forms.pricing import by_plain_layers
 from knapper.device.layers import Layer, Program
 from knapper.device.layers.host import JoinBatch, SplitBatch
 from knapper.device.layers.movement import Transpose
+from knapper.device.layers.recurrence import free_twins
 from knapper.device.layers.reduction import Softmax
 from knapper.device.plan.placement import layers_on_host
 from knapper.device.plan.ports import entrances
@@ -96,7 +97,7 @@ def layer_works(program: Program, target: Target) -> dict[Layer, Work]:
     apart = {x for x in on_host if target.teflon or not isinstance(x, Transpose | Softmax)}
     storage = Storage(program, apart | free.keys())
     works = {layer: describe(layer, layer in on_host, storage) for layer in program.layers}
-    works |= dict.fromkeys(free, Work("free"))
+    works |= dict.fromkeys([*free, *free_twins(program.layers)], Work("free"))
     for layer, work in works.items():
         if work.kind == "normalize" and layer.dtype != "float16" and target.has_float16.value:
             works[layer] = in_float16(work)

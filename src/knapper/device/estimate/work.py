@@ -139,8 +139,6 @@ def _own_work(layer: Layer, on_host: bool, storage: Storage) -> Work:
 
 def _steps(layer: Recurrence) -> Work:
     """No timing of the chip's own operator is known, so it costs what its steps would."""
-    if layer.gives_memory:
-        return Work("free")
     (steps, batch, features), (directions, width, size) = (layer.inputs[n].shape for n in (0, 2))
     state, sums = (Block(size, batch, 2),), (Block(width, batch, 2),)
     gates, rows = (Block(width - size, batch, 2),), steps * batch

@@ -7,6 +7,7 @@ from typing import Any
 from knapper.core.inputs import InputSpec
 from knapper.device.layers.base import Layer, Tensor
 from knapper.device.layers.host import JoinBatch, SplitBatch
+from knapper.device.layers.recurrence import free_twins
 
 
 @dataclass
@@ -101,7 +102,7 @@ class Program:
             elif isinstance(layer, JoinBatch):
                 rows = chunk = 1
             counts[layer] = round(layer.macs * rows / chunk)
-        return counts
+        return counts | dict.fromkeys(free_twins(self.layers), 0)
 
     def verify(self) -> None:
         """Every tensor is written once, before it is read."""

@@ -1,5 +1,6 @@
 """An LSTM or a GRU as one layer, whose steps the chip takes by itself."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,14 +27,14 @@ class Recurrence(Layer):
     cell: str  # lstm or gru
     late_reset: bool  # a GRU's reset gate follows the product
     # A layer has one result. So an LSTM's last memory comes from a twin of the layer that gives all
-    # hidden states, and the chip runs the two as one.
+    # hidden states, and the chip runs the two as one. If nothing reads those, it stands alone.
     gives_memory: bool
 
     @property
     def macs(self) -> int:
         x, weights, recurrent = self.inputs[:3]
         rows = x.shape[0] * x.shape[1]
-        return 0 if self.gives_memory else rows * (weights.size + recurrent.size)
+        return rows * (weights.size + recurrent.size)
 
     def is_twin_of(self, other: "Recurrence") -> bool:
         return self._operands == other._operands
@@ -41,6 +42,13 @@ class Recurrence(Layer):
     @property
     def _operands(self) -> list[object]:
         return [self.late_reset, *(t if t.data is None else t.name for t in self.inputs)]
+
+
+def free_twins(layers: Iterable[Layer]) -> list[Recurrence]:
+    """Those that only hand on the last memory of a layer that runs anyway."""
+    found = [each for each in layers if isinstance(each, Recurrence)]
+    running = [each for each in found if not each.gives_memory]
+    return [each for each in found if each.gives_memory and any(map(each.is_twin_of, running))]
 
 
 def has_plain_cell(node: OnnxNode) -> bool:
@@ -87,5 +95,5 @@ def _read_recurrence(node: OnnxNode) -> list[Layer]:
             late_reset=bool(node.attribute("linear_before_reset")),
             gives_memory=output is not node.outputs[0],
         )
-        for output in node.outputs
+        for output in (node.outputs if node.gives(0) else node.outputs[-1:])
     ]
