@@ -27,6 +27,7 @@ INSTALLED_TOOLKITS = {each: python_in(toolkits_folder() / each) for each in inst
 def pytest_runtest_setup(item):
     """Only a test that uses `vendor_python` finds the toolkit. This precedes every fixture."""
     os.environ["KNAPPER_HOME"] = str(Path(os.devnull) / "knapper")
+    os.environ.pop("KNAPPER_LANG", None)
     os.environ.pop("KNAPPER_SIMULATE", None)
     os.environ.pop("KNAPPER_VENDOR_PYTHON", None)
     if INSTALLED_VENDOR_PYTHON and "vendor_python" in getattr(item, "fixturenames", ()):

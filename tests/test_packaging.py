@@ -94,6 +94,7 @@ def check_running(packages, folder):
     assert run(command, "c-flags", "--prefix", cwd=folder).strip() == str(package.resolve())
     assert (package / "backends/rknn/codegen/project/src/main.cc").exists()
     assert (package / "cli/workbench/static/index.html").exists()
+    assert (package / "core/translation/zh_CN.po").exists()
 
 
 def test_a_wheel_built_from_the_sdist_runs_outside_the_checkout(source, tmp_path):

@@ -56,8 +56,8 @@ def _unseen(node: ast.AST) -> list[ast.AST]:
             return [left, *others]
         case ast.arg(_, ast.Constant() as annotation) | ast.AnnAssign(_, annotation):
             return [annotation]
-        case ast.Subscript(_, ast.Constant() as key):
-            return [key]
+        case ast.Subscript(ast.Name("list"), ast.Constant() as annotation):
+            return [annotation]
         case ast.FunctionDef(returns=ast.expr() as annotation):
             return [annotation]
         case ast.Call(ast.Attribute(ast.Constant() as words, "split")):

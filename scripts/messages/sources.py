@@ -33,7 +33,8 @@ _FILES_WITH_LISTS = (
     "tasks/recipes/class_names.py",
 )
 _SMALL_WORDS = re.compile(
-    r"\b(an?|are|as|can't|don't|every|give|has|in|is|its?|no|of|one|or|the|to|try|use)\b(?!_)|\.$",
+    r"\b(an?|are|as|can't|don't|every|give|has|have|in|is|its?|no|of|one|or|the|to|try|use)\b(?!_)"
+    r"|\.$",
     re.IGNORECASE,
 )
 _NOT_MESSAGES = re.compile(
@@ -76,5 +77,6 @@ def _templates() -> Iterator[tuple[str, Path]]:
     commands = [get_command(app)]
     for command in commands:
         commands += getattr(command, "commands", {}).values()
-        for template in python_source.paragraphs(command.help or ""):
+        panels = {getattr(each, "rich_help_panel", None) or "" for each in command.params} - {""}
+        for template in (*python_source.paragraphs(command.help or ""), *sorted(panels)):
             yield template, _PACKAGE / "cli" / "__init__.py"

@@ -16,6 +16,7 @@ from knapper.cli.deploy import deploy
 from knapper.cli.eval import evaluate
 from knapper.cli.export import export
 from knapper.cli.inspect import inspect
+from knapper.cli.language import translate_help, translated_panels, translated_usage_errors
 from knapper.cli.output import print_notices
 from knapper.cli.profile import profile
 from knapper.cli.run import run
@@ -26,14 +27,33 @@ from knapper.cli.selftest import selftest
 from knapper.cli.ui import ui
 from knapper.cli.vendor import vendor
 from knapper.core.errors import KnapperError
+from knapper.core.translation import chosen_language, translate
 
 
 class _Root(TyperGroup):
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
+        if chosen_language() == "en":
+            return super().main(*arguments, **keywords)
+        translate_help(self)
+        with translated_panels():
+            return super().main(*arguments, **keywords)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with translated_usage_errors():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with translated_usage_errors():
+            return super().invoke(ctx)
+
     def format_help(self, ctx: Any, formatter: Any) -> None:
-        """In plain text, since importing what draws the panels would double its time."""
+        """English is plain text, since importing what draws the panels would double its time."""
         for each in self.commands.values():
             each.short_help = (each.help or "").partition("\n\n")[0]  # or it would be cut short
-        super(TyperGroup, self).format_help(ctx, formatter)
+        if chosen_language() == "en":
+            super(TyperGroup, self).format_help(ctx, formatter)
+        else:
+            super().format_help(ctx, formatter)
 
 
 app = typer.Typer(
@@ -78,11 +98,13 @@ class _Notices(logging.Handler):
 def main() -> None:
     logger, notices = logging.getLogger("knapper"), _Notices(logging.WARNING)
     logger.addHandler(notices)
+    language = "en"  # until it is known to be valid
     try:
+        language = chosen_language()
         app(prog_name="knapper")
     except KnapperError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(translate(f"Error: {error}", language))
     except MemoryError:
-        sys.exit("Error: out of memory. Check the model's input shape.")
+        sys.exit(translate("Error: out of memory. Check the model's input shape.", language))
     finally:
         logger.removeHandler(notices)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from knapper.cli.options import CustomOps, SettingsFile, Source, load_custom_ops, with_flags
-from knapper.cli.output import JsonFlag, print_json, print_notices
+from knapper.cli.output import JsonFlag, print_json, print_notices, say
 from knapper.cli.progress import progress_bars
 from knapper.core.options import FOR_ANALYZE, options_in
 
@@ -50,5 +50,5 @@ def analyze(
     else:
         print_report(result, explain=worst > 0)
         if output:
-            print(f"\nWrote layers.csv and the tensors to {output}")
+            say(f"\nWrote layers.csv and the tensors to {output}")
     print_notices(result.warnings)

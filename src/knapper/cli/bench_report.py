@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 from knapper.api.benchmarking import BenchResult, ChipEstimate
 from knapper.api.catalog import DEVICES
-from knapper.cli.output import print_table
+from knapper.cli.output import print_table, say, shown
 
 _MODES = {
     "one_core": "One core",
@@ -17,13 +17,13 @@ def print_bench(result: BenchResult) -> None:
     where, estimate = DEVICES[result.device].where, result.estimate
     headings = ["Setting", "Min ms", "p50 ms", "p90 ms", "p99 ms", "Max ms", "FPS"]
     if result.simulated:
-        print(f"Simulated {where}, {result.runs} runs each. These are not the chip's times.\n")
+        say(f"Simulated {where}, {result.runs} runs each. These are not the chip's times.\n")
     else:
-        print(f"Measured {where}, {result.runs} runs each.\n")
+        say(f"Measured {where}, {result.runs} runs each.\n")
         headings += ["Estimated ms", "Estimated FPS"] if estimate else []
     rows = [
         [
-            each.setting,
+            shown(each.setting),
             *(f"{time:,.2f}" for time in astuple(each.latency_ms)),
             f"{each.fps:,.1f}",
             "" if each.estimated_latency_ms is None else f"{each.estimated_latency_ms:,.2f}",
@@ -37,12 +37,12 @@ def print_bench(result: BenchResult) -> None:
     if result.simulated:
         print()
         _print_estimate(estimate)
-    print(f"\nThe estimate for the {estimate.target} {_accuracy(estimate)}.")
+    say(f"\nThe estimate for the {estimate.target} {_accuracy(estimate)}.")
 
 
 def _print_estimate(estimate: ChipEstimate) -> None:
     rows = [
-        (_MODES[key], f"{mode.latency_ms:,.2f}", f"{mode.fps:,.1f}")
+        (shown(_MODES[key]), f"{mode.latency_ms:,.2f}", f"{mode.fps:,.1f}")
         for key, mode in estimate.modes.items()
         if key == "one_core" or mode.cores > 1
     ]

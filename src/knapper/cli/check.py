@@ -13,7 +13,7 @@ from knapper.cli.options import (
     load_custom_ops,
     with_flags,
 )
-from knapper.cli.output import JsonFlag, print_json, print_notices
+from knapper.cli.output import JsonFlag, padded, print_json, print_notices, say, shown
 from knapper.core.options import FOR_CHECK, options_in
 from knapper.core.text import printable
 
@@ -60,27 +60,27 @@ def _print(report: "CheckResult") -> None:
         )
         names = ", ".join(each.layer for each in members[:_NAMES_SHOWN])
         if len(members) > _NAMES_SHOWN:
-            names += f" and {len(members) - _NAMES_SHOWN} more (--json lists them)"
+            names = shown(f"{names} and {len(members) - _NAMES_SHOWN} more (--json lists them)")
         lines = {
             "Layers": names,
-            "Limit": shared.limit,
-            "Found": shared.found,
-            "Knapper": shared.action,
-            "You": shared.remedy,
+            "Limit": shown(shared.limit),
+            "Found": shown(shared.found),
+            "Knapper": shown(shared.action),
+            "You": shown(shared.remedy),
         }
         for label, text in lines.items():
-            print(printable(f"  {label:9}{text}"))
+            print(printable(f"  {padded(shown(label), 9)}{text}"))
         print()
     if not report.findings:
-        print("No layer needs attention.")
+        say("No layer needs attention.")
     if report.suggested_recipes:
-        print(f"Its outputs fit --recipe {' or '.join(report.suggested_recipes)}.")
+        say(f"Its outputs fit --recipe {' or '.join(report.suggested_recipes)}.")
     if report.convertible:
-        print(_shares_text(report))
+        say(_shares_text(report))
         if not report.loadable:
-            print(f"It converts, but a .rknn of the whole model won't load on the {report.target}.")
+            say(f"It converts, but a .rknn of the whole model won't load on the {report.target}.")
     else:
-        print("The model can't be converted as it is.")
+        say("The model can't be converted as it is.")
 
 
 def _shares_text(report: "CheckResult") -> str:

@@ -1,7 +1,7 @@
 """`convert`'s result as tables."""
 
 from knapper.api.converting import ConvertResult, Quantization, Step, Times
-from knapper.cli.output import print_table
+from knapper.cli.output import print_table, say, shown
 from knapper.cli.overview import print_overview
 from knapper.core.text import printable
 
@@ -9,17 +9,17 @@ _NAMES_SHOWN = 2
 
 
 def print_conversion(result: ConvertResult, curve: bool) -> None:
-    print(f"Wrote {result.file}")
+    say(f"Wrote {result.file}")
     print_overview(result)
     if result.quantization:
         _print_search(result.quantization)
     if result.quantization and curve:
         _print_curve(result.quantization.curve)
     if result.errors:
-        print(f"\nSimulated error against float, on {result.compared_on}:")
+        say(f"\nSimulated error against float, on {result.compared_on}:")
         rows = [
             (
-                f"  part {each.part}" if each.part else each.output,
+                shown(f"  part {each.part}") if each.part else each.output,
                 f"{each.relative_error:.2%}",
                 f"{each.sqnr_db:.1f} dB",
             )
@@ -28,14 +28,14 @@ def print_conversion(result: ConvertResult, curve: bool) -> None:
         print_table(("Output", "Relative L2", "SQNR"), rows, right=[1, 2])
     if agreement := result.agreement:
         count = agreement.sample_count
-        print(f"\nSimulated agreement with float, on {count} sample{'s' * (count != 1)}:")
-        print(f"  {agreement}")
+        say(f"\nSimulated agreement with float, on {count} sample{'s' * (count != 1)}:")
+        say(f"  {agreement}")
     if result.quantization and result.quantization.times:
         _print_times(result.quantization.times)
     if result.export:
-        print("", *map(printable, result.export.summary), sep="\n")
+        say("", *map(printable, result.export.summary))
     if result.suggested_recipes:
-        print(
+        say(
             f"\nIts outputs fit --recipe {' or '.join(result.suggested_recipes)}, which prepares "
             "pictures as that family expects and decodes the outputs."
         )
@@ -43,18 +43,18 @@ def print_conversion(result: ConvertResult, curve: bool) -> None:
 
 def _print_search(search: Quantization) -> None:
     used = ", ".join([f"{search.algorithm} ranges", *search.methods])
-    print(f"\nQuantized with {used}.")
+    say(f"\nQuantized with {used}.")
     if search.int8_share is not None:
-        print(f"{search.int8_share:.1%} of the multiply-adds are in int8.")
+        say(f"{search.int8_share:.1%} of the multiply-adds are in int8.")
     for trial in search.restructurings:
-        print(
+        say(
             f"{trial.method}, tried before the search: {trial.sqnr_before_db:.1f} dB without, "
             f"{trial.sqnr_db:.1f} dB with, {'kept' if trial.kept else 'dropped'}."
         )
     if not search.trials:
         return
     count = search.sample_count
-    print(
+    say(
         f"\nSimulated SQNR of each trial, on {count} sample{'s' * (count != 1)}. Each starts where "
         "the last kept one ended:"
     )
@@ -63,9 +63,9 @@ def _print_search(search: Quantization) -> None:
             trial.method,
             f"{trial.sqnr_before_db:.1f} dB",
             f"{trial.sqnr_db:.1f} dB",
-            trial.agreement.figure if trial.agreement else "",
+            shown(trial.agreement.figure) if trial.agreement else "",
             f"{trial.latency_ms:.2f} ms",
-            "kept" if trial.kept else "dropped",
+            shown("kept" if trial.kept else "dropped"),
         )
         for trial in search.trials
     ]
@@ -74,18 +74,18 @@ def _print_search(search: Quantization) -> None:
 
 
 def _print_times(times: Times) -> None:
-    print("\nEstimated time on one core:")
+    say("\nEstimated time on one core:")
     named = {"This build": times.build_ms, "All int8": times.int8_ms, "float16": times.float16_ms}
     cells = {name: f"{time:.2f} ms" for name, time in named.items() if time is not None}
     print_table(tuple(cells), [tuple(cells.values())], right=range(len(cells)))
     for advice in filter(None, (times.advice, times.head_advice)):
-        print(advice)
+        say(advice)
 
 
 def _print_curve(steps: list[Step]) -> None:
     if not steps:
         return
-    print("\nEstimated time and predicted SQNR as layers get 16 bits; each step adds to the last:")
+    say("\nEstimated time and predicted SQNR as layers get 16 bits; each step adds to the last:")
     start = steps[0].latency_ms
     rows = [
         (
@@ -93,7 +93,7 @@ def _print_curve(steps: list[Step]) -> None:
             f"{step.latency_ms / start - 1:+.1%}" if start else "",
             f"{step.sqnr_db:.1f} dB",
             f"{step.int8_share:.1%}",
-            "taken" if step.taken else "",
+            shown("taken") if step.taken else "",
             _names(step.tensors),
         )
         for step in steps
@@ -103,4 +103,5 @@ def _print_curve(steps: list[Step]) -> None:
 
 def _names(tensors: tuple[str, ...]) -> str:
     rest = len(tensors) - _NAMES_SHOWN
-    return ", ".join(tensors[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
+    names = ", ".join(tensors[:_NAMES_SHOWN])
+    return shown(f"{names} and {rest} more") if rest > 0 else names

@@ -6,7 +6,13 @@ import typer
 
 import knapper
 from knapper.cli.options import Knap
-from knapper.cli.output import JsonFlag, print_json, print_notices, reporting_refusal
+from knapper.cli.output import (
+    JsonFlag,
+    print_json,
+    print_notices,
+    reporting_refusal,
+    say,
+)
 from knapper.cli.progress import progress_bars
 from knapper.core.text import printable
 
@@ -48,5 +54,5 @@ def deploy(
         ]
         if result.board:
             steps = [f"Copy {result.board} to the board, and run `predict --help` in it."]
-        print(*map(printable, [f"Wrote {output}", *result.summary, *steps]), sep="\n")
+        say(*map(printable, [f"Wrote {output}", *result.summary, *steps]))
     print_notices(result.warnings)

@@ -7,7 +7,7 @@ import knapper
 from knapper.api.catalog import DEVICES
 from knapper.cli import prediction_options
 from knapper.cli.options import CustomOps, Knap, load_custom_ops, with_flags
-from knapper.cli.output import JsonFlag, print_json, print_notices, print_table
+from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, say, shown
 from knapper.cli.progress import progress_bars
 from knapper.core.errors import OptionError
 from knapper.core.options import IMPORT_OPTIONS
@@ -105,11 +105,11 @@ def evaluate(
 
 def _print(result: "Evaluation") -> None:
     where = "" if result.device == "cpu" else f" {DEVICES[result.device].where}"
-    print(f"{'Simulated' if result.simulated else 'Run'}{where} on {result.pictures} picture(s).")
+    say(f"{'Simulated' if result.simulated else 'Run'}{where} on {result.pictures} picture(s).")
     sides = [each for each in (result, result.float) if each]
     names = _METRICS | (_ROTATED if result.task == "rotated boxes" else {})
     if rows := [
-        (name, *(_FORMS.get(key, _PERCENT)[0].format(getattr(side, key)) for side in sides))
+        (shown(name), *(_FORMS.get(key, _PERCENT)[0].format(getattr(side, key)) for side in sides))
         for key, name in names.items()
         if getattr(result, key) is not None
     ]:
@@ -118,15 +118,16 @@ def _print(result: "Evaluation") -> None:
         _, form, unit = _FORMS.get(change.metric, _PERCENT)
         interval = "too few pictures for an interval"
         if change.interval:
-            interval = f"95% interval {form} to {form}".format(*change.interval)
-        print(f"{names[change.metric]} differs by {form.format(change.points)}{unit} ({interval}).")
+            low, high = map(form.format, change.interval)
+            interval = f"95% interval {low} to {high}"
+        say(f"{names[change.metric]} differs by {form.format(change.points)}{unit} ({interval}).")
     if result.agreement is not None:
-        print(f"Agreement with float: {result.agreement:.1f}%")
+        say(f"Agreement with float: {result.agreement:.1f}%")
     for each in result.outputs or ():
-        print(printable(f"SQNR of '{each.name}': {each.sqnr_db:.1f} dB"))
+        say(printable(f"SQNR of '{each.name}': {each.sqnr_db:.1f} dB"))
     if result.worst:
         compared = result.outputs is not None
-        print("\nThe pictures that lost most to float:" if compared else "\nThe worst pictures:")
+        say("\nThe pictures that lost most to float:" if compared else "\nThe worst pictures:")
         rows = [(f"{case.loss:.2f}", case.file, case.drawn or "") for case in result.worst]
         drawn = ("Drawn (float on the left)" if compared else "Drawn") * bool(rows[0][2])
         print_table(("Loss", "Picture", drawn), rows, right=[0])

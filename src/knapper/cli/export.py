@@ -6,7 +6,13 @@ import typer
 import knapper
 from knapper.api.catalog import FORMATS
 from knapper.cli.options import CustomOps, Knap, load_custom_ops, with_flags
-from knapper.cli.output import JsonFlag, print_json, print_notices, reporting_refusal
+from knapper.cli.output import (
+    JsonFlag,
+    print_json,
+    print_notices,
+    reporting_refusal,
+    say,
+)
 from knapper.cli.progress import progress_bars
 from knapper.core.options import RKNN, options_in
 from knapper.core.text import printable
@@ -51,5 +57,5 @@ def export(
     if as_json:
         print_json(result)
     else:
-        print(f"Wrote {result.file}", *map(printable, result.summary), sep="\n")
+        say(f"Wrote {result.file}", *map(printable, result.summary))
     print_notices(result.warnings)

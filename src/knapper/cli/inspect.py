@@ -1,6 +1,6 @@
 import knapper
 from knapper.cli.options import Knap
-from knapper.cli.output import JsonFlag, print_json, print_table
+from knapper.cli.output import JsonFlag, print_json, print_table, shown
 from knapper.core.errors import shape_text
 
 
@@ -29,4 +29,4 @@ def inspect(model: Knap, as_json: JsonFlag = False) -> None:
 
 
 def _work_text(macs: int, is_unsized: bool) -> str:
-    return f"{macs:,}" if macs else "unknown" * is_unsized
+    return f"{macs:,}" if macs else shown("unknown") * is_unsized

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from knapper.api.inspecting import Description, InputPort, LayerRow, Port, time_share_text
-from knapper.cli.output import print_table, size_text
+from knapper.cli.output import print_table, shown, size_text
 from knapper.core.errors import shape_text
 
 
@@ -11,7 +11,7 @@ def type_text(layer: LayerRow) -> str:
     if layer.weights in (None, layer.dtype):
         return layer.dtype
     groups = f" in groups of {layer.group_size}" if layer.group_size else ""
-    return f"{layer.dtype} ({layer.weights} weights{groups})"
+    return shown(f"{layer.dtype} ({layer.weights} weights{groups})")
 
 
 def print_overview(model: Description) -> None:
@@ -28,20 +28,20 @@ def print_overview(model: Description) -> None:
         ("Chip", ", ".join(filter(None, (model.target, model.quantized_type)))),
         (
             "Size",
-            f"{size_text(model.size)}, and {size_text(model.arena_size)} of working memory",
+            shown(f"{size_text(model.size)}, and {size_text(model.arena_size)} of working memory"),
         ),
-        ("Layers", f"{devices['npu']} on the NPU, {devices['host']} on the host"),
+        ("Layers", shown(f"{devices['npu']} on the NPU, {devices['host']} on the host")),
         ("Types", ", ".join(f"{count} {dtype}" for dtype, count in types.most_common())),
-        ("Work", work),
-        ("Time", time_share_text(model)),
+        ("Work", shown(work)),
+        ("Time", shown(time_share_text(model))),
         *(("Input", _port_text(port)) for port in model.inputs),
         *(("Output", _port_text(port)) for port in model.outputs),
     ]
-    print_table(("", ""), rows)
+    print_table(("", ""), [(shown(label), text) for label, text in rows])
 
 
 def _port_text(port: Port) -> str:
-    words = [port.name, shape_text(port.shape), port.dtype] + ["NHWC"] * port.transposed
+    words = [shape_text(port.shape), port.dtype] + ["NHWC"] * port.transposed
     if (port.scale, port.zero_point) != (1, 0):
         words.append(f"scale {port.scale:.4g}, zero point {port.zero_point}")
     if isinstance(port, InputPort):
@@ -50,4 +50,4 @@ def _port_text(port: Port) -> str:
                 words.append(f"{name} {','.join(f'{value:g}' for value in values)}")
         words += ["BGR"] * port.bgr + [port.resize] * (port.resize != "stretch")
         words += [f"state, from {port.fed_by}"] * bool(port.fed_by)
-    return "  ".join(words)
+    return "  ".join([port.name, *map(shown, words)])

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from knapper.api.profiling import Estimate, Mode, accuracy_text, band_caveat
-from knapper.cli.output import print_table, size_text
+from knapper.cli.output import print_table, say, shown, size_text
 from knapper.core.errors import shape_text
 from knapper.core.text import as_text_cell, printable
 
@@ -23,7 +23,7 @@ def print_profile(reports: Sequence[Estimate]) -> None:
     """The totals come last, where a terminal leaves them in view."""
     first = reports[0]
     cores = "split across all cores" if first.cores > 1 else "on one core"
-    print(f"Estimated for the {first.target}, {cores}. No board was measured.\n")
+    say(f"Estimated for the {first.target}, {cores}. No board was measured.\n")
     _print_layers(reports)
     print()
     _print_ranking(reports)
@@ -35,22 +35,26 @@ def print_profile(reports: Sequence[Estimate]) -> None:
         _print_shape_sets(reports)
     for report in reports:
         if report.advice:
-            print(f"\nAdvice for the {report.target}, from estimates")
+            say(f"\nAdvice for the {report.target}, from estimates")
         for advice in report.advice:
-            text = printable(advice.text)
-            print(
-                textwrap.fill(
-                    text,
-                    100,
-                    initial_indent="- ",
-                    subsequent_indent="  ",
-                    break_on_hyphens=False,
-                    break_long_words=False,
-                )
-            )
+            print(_list_item(printable(advice.text)))
     print()
     _print_totals(reports)
     _print_footnotes(reports)
+
+
+def _list_item(text: str) -> str:
+    """Chinese has too few spaces to break at, so the terminal breaks it."""
+    if shown(text) != text:
+        return f"- {shown(text)}"
+    return textwrap.fill(
+        text,
+        100,
+        initial_indent="- ",
+        subsequent_indent="  ",
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
 
 
 def _shapes(shapes: Sequence[Sequence[int]], most: int | None = None) -> str:
@@ -75,7 +79,7 @@ def _print_layers(reports: Sequence[Estimate]) -> None:
             *([f"{row.measured_us:,.0f}"] if measured else []),
             f"{row.mac_use:.0%}" if row.macs and row.device == "npu" else "",
             size_text(row.traffic) if row.traffic else "",
-            row.bound,
+            shown(row.bound),
             row.name,
         )
         for index, row in enumerate(reports[0].layers)
@@ -119,7 +123,7 @@ def _print_shape_sets(reports: Sequence[Estimate]) -> None:
         (
             _shapes(each.input_shapes),
             *(f"{report.shape_sets[index].latency_ms:,.2f}" for report in reports),
-            "shown here" * (each.input_shapes == reports[0].input_shapes),
+            shown("shown here") * (each.input_shapes == reports[0].input_shapes),
         )
         for index, each in enumerate(reports[0].shape_sets)
     ]
@@ -129,7 +133,7 @@ def _print_shape_sets(reports: Sequence[Estimate]) -> None:
 
 def _print_totals(reports: Sequence[Estimate]) -> None:
     def line(label: str, cell: Callable[[Estimate], str]) -> list[str]:
-        return [label, *map(cell, reports)]
+        return [shown(text) for text in (label, *map(cell, reports))]
 
     def mode(label: str, key: str) -> list[str]:
         return line(label, lambda report: _mode_text(report.modes[key], key))
@@ -194,7 +198,7 @@ def _print_footnotes(reports: Sequence[Estimate]) -> None:
             f"Measured in the simulator on this CPU ({measured.isa}), with made-up inputs: "
             f"{measured.latency_ms:,.2f} ms."
         )
-    print("\n".join(map(printable, lines)))
+    say(*map(printable, lines))
 
 
 def csv_bytes(reports: Sequence[Estimate]) -> bytes:

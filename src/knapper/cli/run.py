@@ -9,7 +9,7 @@ import knapper
 from knapper.cli import prediction_options
 from knapper.cli.interrupts import setting_on_interrupt
 from knapper.cli.options import CustomOps, Knap, load_custom_ops
-from knapper.cli.output import JsonFlag, print_json, print_notices
+from knapper.cli.output import JsonFlag, print_json, print_notices, say
 from knapper.core.errors import DataError, OptionError
 from knapper.core.text import printable
 
@@ -91,7 +91,7 @@ def run(
         if result.live:
             print_live_summary(result.live, device)
         if output:
-            print(printable(f"Wrote {output}"))
+            say(printable(f"Wrote {output}"))
     print_notices(result.warnings)
     if result.live and result.live.error:
         raise DataError(printable(result.live.error))

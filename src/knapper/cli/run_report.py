@@ -8,20 +8,20 @@ import numpy as np
 
 from knapper.api.catalog import DEVICES
 from knapper.api.running import LiveSummary, PictureRun, Prediction, RawOutput, RawRun
-from knapper.cli.output import print_table
+from knapper.cli.output import print_table, say, shown
 from knapper.core.errors import shape_text
 from knapper.core.text import printable
 
 _LISTED_COUNT = 10
 # A summary of each further field. The JSON has them whole.
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
-    "mask": ("Mask", lambda mask: f"{mask.mean():.1%} of the picture"),
+    "mask": ("Mask", lambda mask: shown(f"{mask.mean():.1%} of the picture")),
     "keypoints": (
         "Keypoints",
-        lambda points: f"{sum(p[2] >= 0.5 for p in points)} of {len(points)}",
+        lambda points: shown(f"{sum(p[2] >= 0.5 for p in points)} of {len(points)}"),
     ),
     "corners": ("Corners", lambda points: " ".join(f"{x:.0f},{y:.0f}" for x, y in points)),
-    "embedding": ("Embedding", lambda vector: f"{vector.size} values"),
+    "embedding": ("Embedding", lambda vector: shown(f"{vector.size} values")),
     "picture": ("Picture", lambda pixels: shape_text(pixels.shape[1::-1])),
     "text": ("Text", str),
 }
@@ -31,23 +31,24 @@ def print_run(run: PictureRun | RawRun, device: str) -> None:
     files = " ".join(run.inputs)
     if isinstance(run, RawRun):
         verb = "simulated" if DEVICES[device].simulated else "ran"
-        print(printable(f"{files}  ({verb} in {run.milliseconds:.1f} ms {DEVICES[device].where})"))
+        time = shown(f"({verb} in {run.milliseconds:.1f} ms {DEVICES[device].where})")
+        print(printable(f"{files}  {time}"))
         for output in run.outputs:
             _print_output(output)
     elif run.frame is None:
         print(printable(f"{files}  {run.width}x{run.height}"))
         _print_predictions(run.predictions)
     else:
-        line = f"{files}  frame {run.frame}  {_tally(run.predictions)}"
+        line = "  ".join([files, shown(f"frame {run.frame}"), _tally(run.predictions)])
         if run.pace:
-            line += f"  ({_pace_text(run.pace.fps, run.pace.dropped)})"
+            line += f"  ({shown(_pace_text(run.pace.fps, run.pace.dropped))})"
         print(printable(line), flush=run.pace is not None)
 
 
 def print_live_summary(summary: LiveSummary, device: str) -> None:
     verb = "Simulated" if DEVICES[device].simulated else "Ran"
     frames = f"{summary.frames} frame{'s' * (summary.frames != 1)}"
-    print(f"{verb} {frames} {DEVICES[device].where}: {_pace_text(summary.fps, summary.dropped)}.")
+    say(f"{verb} {frames} {DEVICES[device].where}: {_pace_text(summary.fps, summary.dropped)}.")
 
 
 def _pace_text(fps: float | None, dropped: int) -> str:
@@ -60,12 +61,12 @@ def _tally(found: list[Prediction]) -> str:
     if found and found[0].box is None and found[0].mask is None:
         return f"{found[0].label} {found[0].score:.2f}"
     counts = Counter(each.label for each in found).most_common()
-    return ", ".join(f"{count} {label}" for label, count in counts) or "nothing"
+    return ", ".join(f"{count} {label}" for label, count in counts) or shown("nothing")
 
 
 def _print_predictions(found: list[Prediction]) -> None:
     if not found:
-        print("  Nothing reaches the confidence.")
+        say("  Nothing reaches the confidence.")
         return
     edges = ("Left", "Top", "Right", "Bottom") if found[0].box else ()
     shown = [name for name in _COLUMNS if any(getattr(each, name) is not None for each in found)]
@@ -93,7 +94,8 @@ def _summary(array: np.ndarray) -> str:
 
 
 def _print_output(output: RawOutput) -> None:
-    print(printable(f"  {output.name}  {shape_text(output.shape)}  {_summary(output.values)}"))
+    figures = shown(f"{shape_text(output.shape)}  {_summary(output.values)}")
+    print(printable(f"  {output.name}  {figures}"))
     if top := output.top:
         rows = [(" ", each["index"], f"{each['value']:.4f}", each.get("class", "")) for each in top]
         print_table(

@@ -5,7 +5,7 @@ import typer
 
 import knapper
 from knapper.cli.options import Knap
-from knapper.cli.output import JsonFlag, print_json, print_notices, print_table
+from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, say
 
 
 def segment(
@@ -27,7 +27,7 @@ def segment(
     if as_json:
         print_json(result)
     else:
-        print(f"Wrote {output}, in {len(result.pieces)} piece(s)")
+        say(f"Wrote {output}, in {len(result.pieces)} piece(s)")
         rows = [
             (f"{each.time_ms:.2f}", each.first_layer, each.last_layer) for each in result.pieces
         ]

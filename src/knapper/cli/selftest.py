@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from knapper.cli.output import JsonFlag, print_json, print_table
+from knapper.cli.output import JsonFlag, print_json, print_table, shown
 from knapper.cli.progress import progress_bars
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _print_outcomes(outcomes: list["Outcome"]) -> None:
         (
             each.kind,
             *("" if values[i] is None else format(values[i], form) for _, form, values in columns),
-            _verdict(each),
+            shown(_verdict(each)),
         )
         for i, each in enumerate(outcomes)
     ]

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from knapper.api import toolkit
-from knapper.cli.output import JsonFlag, print_json, print_notices
+from knapper.cli.output import JsonFlag, print_json, print_notices, say, shown
 from knapper.cli.progress import progress_bars
 from knapper.core.errors import VendorError
 
@@ -25,8 +25,8 @@ def install(
     """Install Rockchip's toolkit into a private environment, and use that version from now on."""
     if address := toolkit.license_to_accept(version):
         typer.echo(
-            "rknn-toolkit2 is Rockchip's proprietary software, under a licence of its own:\n"
-            f"{address}",
+            shown("rknn-toolkit2 is Rockchip's proprietary software, under a licence of its own:")
+            + f"\n{address}",
             err=True,
         )
         if warning := toolkit.download_warning():
@@ -35,7 +35,7 @@ def install(
             _ask_for_acceptance()
     with progress_bars() as progress:
         result = toolkit.install(version, progress)
-    print(f"rknn-toolkit2 {version} is installed in {result.folder}.")
+    say(f"rknn-toolkit2 {version} is installed in {result.folder}.")
     print_notices(result.warnings)
 
 
@@ -44,7 +44,7 @@ def _ask_for_acceptance() -> None:
         raise VendorError(
             "Nothing was installed. Read the licence, and pass --accept-license if you accept it."
         )
-    if not typer.confirm("Do you accept it?", err=True):
+    if not typer.confirm(shown("Do you accept it?"), err=True):
         raise VendorError("The licence was not accepted, so nothing was installed.")
 
 
@@ -55,11 +55,11 @@ def status(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(result)
     elif result.python is None:
-        print("Rockchip's toolkit is not installed. Run `knapper vendor install`.")
+        say("Rockchip's toolkit is not installed. Run `knapper vendor install`.")
     elif result.installed:
-        print(f"rknn-toolkit2 {result.version} works.")
-        print(f"Python: {result.python} (from {result.source})")
+        say(f"rknn-toolkit2 {result.version} works.")
+        say(f"Python: {result.python} (from {result.source})")
     if result.versions and not as_json:
-        print(f"Versions in {result.folder}: {', '.join(result.versions)}")
+        say(f"Versions in {result.folder}: {', '.join(result.versions)}")
     if result.problem:
         raise VendorError(result.problem)

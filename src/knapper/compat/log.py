@@ -6,11 +6,13 @@ from pathlib import Path
 
 from knapper.core.errors import OutputError
 from knapper.core.progress import Progress
+from knapper.core.translation import chosen_language, translate
 
 
 class Log:
     def __init__(self, verbose: bool, file: str | None) -> None:
         self.verbose = verbose
+        self._language = chosen_language()
         self.progress = Progress(self._announce)
         self._file = Path(file) if file else None
         if self._file:
@@ -21,13 +23,13 @@ class Log:
 
     def info(self, message: str) -> None:
         if self.verbose:
-            self._write(f"I {message}")
+            self._write("I", message)
 
     def warning(self, message: str) -> None:
-        self._write(f"W {message}")
+        self._write("W", message)
 
     def error(self, message: str) -> None:
-        self._write(f"E {message}")
+        self._write("E", message)
 
     def report(self, method: str, summary: str, warnings: Iterable[str]) -> None:
         self.info(f"{method}: {summary}")
@@ -38,8 +40,8 @@ class Log:
         if not done:
             self.info(stage)
 
-    def _write(self, line: str) -> None:
-        print(line, file=sys.stderr)
+    def _write(self, level: str, message: str) -> None:
+        print(level, translate(message, self._language), file=sys.stderr)
         if self._file:
             with self._file.open("a", encoding="utf-8") as file:
-                print(line, file=file)
+                print(level, message, file=file)

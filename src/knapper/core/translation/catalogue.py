@@ -151,23 +151,20 @@ class _Search:
 
 def _is_chance(template: Template, untranslated: dict[str, str], is_nested: bool) -> bool:
     """Whether a weak template fits what is really a file's name, or another's sentence."""
-    words = 0
+    is_tiny, has_an_opening, words = template.letters <= _TINY, bool(template.literals[0]), 0
     for name, value in untranslated.items():
-        is_own = template.is_verbatim(name)
-        if is_own and (
-            template.literals[0] or re.search(r"[/\\]", value) or _FILE_NAME.search(value)
-        ):
+        is_a_file = bool(_FILE_NAME.search(value))
+        if template.is_verbatim(name) and (is_a_file or "/" in value):
             continue
-        if template.is_set_off(name) and template.literals[0]:
+        if has_an_opening and (template.is_a_path(name) or template.is_set_off(name)):
             continue
-        ends_the_text = name == template.names[-1] and not template.literals[-1]
-        if ends_the_text and template.letters <= _TINY and _FILE_NAME.search(value):
+        if is_a_file and is_tiny and name == template.names[-1] and not template.literals[-1]:
             return True
-        if is_prose(value) and not template.is_set_off(name) and not _FILE_NAME.search(value):
+        if is_prose(value) and not (is_a_file or template.is_set_off(name)):
             return True
         words += value.isalpha() and not value.isupper()
     is_a_choice = is_nested and "before" in template.names  # such as "stretch or crop"
-    return template.letters <= _TINY and words == len(template.names) and not is_a_choice
+    return is_tiny and words == len(template.names) and not is_a_choice
 
 
 def _split(text: str, breaks: re.Pattern[str]) -> tuple[list[str], list[str]]:

@@ -12,7 +12,8 @@ _HAN = re.compile("[\u4e00-\u9fff]")
 _WIDE_MARKS = "、。（），：；？"
 
 # A placeholder's name says what it holds: the user's own text, or one of Knapper's single words.
-_USERS_OWN = re.compile(r"(.*_)?(name|path|file|folder|output|suffix|key|op|op_type)\d*")
+_USERS_PATH = re.compile(r"(.*_)?(path|file|folder|output)\d*")
+_USERS_OWN = re.compile(rf"(.*_)?(name|suffix|key|op|op_type)\d*|{_USERS_PATH.pattern}")
 _OUR_WORD = re.compile(r"(.*_)?(by|kind|role|side|subject|task|what|word)\d*")
 _MOST_TRIES = 200
 _MOST_PLACES = 24  # at which one literal is tried
@@ -52,6 +53,9 @@ class Template:
 
     def is_verbatim(self, name: str) -> bool:
         return name in self._quoted or bool(_USERS_OWN.fullmatch(name))
+
+    def is_a_path(self, name: str) -> bool:
+        return bool(_USERS_PATH.fullmatch(name))
 
     def takes_a_word(self, name: str) -> bool:
         return bool(_OUR_WORD.fullmatch(name))
