@@ -84,7 +84,9 @@ def advise(job: Job, progress: Progress = SILENT) -> Advice | None:
     choices = _choices_of(job.outcome)
     gauged = bool(validator.judge and validator.judge.is_selective)
     probe = SensitivityProbe(builder, choices, _PROBING_MACS, gauged)
-    ranking = Curve(builder, probe, choices, (), Limits(None, None), job.target)
+    # Where 16 bits mean int16, float16 stands in for it in the ranking.
+    target = replace(job.target, has_float16=replace(job.target.has_float16, value=True))
+    ranking = Curve(builder, probe, choices, (), Limits(None, None), target)
     del probe
 
     mixer = _Mixer(job, builder, choices)

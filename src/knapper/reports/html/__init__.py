@@ -18,7 +18,7 @@ SCRIPTS = (
 _FACTS_START, _FACTS_END = '<script type="application/json" id="facts">', "</script>"
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
 
-_WITHOUT_MESSAGES = ("nodes", "samples", "layers", "curve", "tensors")  # and with many names
+_WITHOUT_MESSAGES = ("nodes", "pictures", "layers", "curve", "tensors")  # and with many names
 
 
 def page_of(facts: dict[str, Any]) -> bytes:

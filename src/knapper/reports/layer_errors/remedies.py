@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from knapper.compiler.advice import Advice
 from knapper.compiler.quantize import layer_types
+from knapper.core.error_measures import sqnr_db
 from knapper.core.yaml_text import to_yaml
 from knapper.device.layers import Layer, Output, Program, Tensor
 from knapper.device.layers.host import HostLayer
@@ -70,7 +71,8 @@ def worst_layers(rows: Sequence[Row], tracer: Tracer, count: int) -> list[Findin
 
 
 def _adds_error(row: Row) -> bool:
-    if not row.isolated.count or row.isolated.sqnr_db >= HARMLESS_DB:
+    matters = row.effect and sqnr_db(row.effect) < HARMLESS_DB  # however small its own error
+    if not row.isolated.count or (row.isolated.sqnr_db >= HARMLESS_DB and not matters):
         return False
     layer = row.layer
     if layer is None or not _moves(layer):

@@ -60,12 +60,12 @@ const CHINESE = {
     "按对输出的影响从大到小排列。每条建议都已包含所需的相邻层，并叠加在上面各条之上。收益由 {0} 个样本仿真得出。",
   "float16 inputs and outputs. A C program must treat them as such.": "输入和输出改为 float16，C 程序须按此类型读写。",
   "This build is from an older Knapper. Convert the model again to get suggestions.":
-    "此构建来自旧版 Knapper。重新转换模型即可得到建议。",
+    "此次转换来自旧版 Knapper。重新转换模型即可得到建议。",
   "Suggestions need a calibrated 8-bit build of a float model, whose outputs depend smoothly on its layers.":
-    "只有由浮点模型经校准得到、且输出随各层平滑变化的 8 位构建才有建议。",
+    "只有由浮点模型经校准得到、且输出随各层平滑变化的 8 位模型才有建议。",
   "This chip runs only 8-bit layers.": "此芯片只能运行 8 位的层。",
   "No further layers in 16 bits would gain as much as 1 dB.": "再把其他层改为 16 位，收益也不足 1 dB。",
-  "Time against accuracy": "耗时与精度", "This build": "当前构建", "Other mixes": "其他混合方案",
+  "Time against accuracy": "耗时与精度", "This build": "本次转换", "Other mixes": "其他混合方案",
   "The outputs' simulated SQNR with fewer or more layers in 16 bits. Click a point to choose it.":
     "16 位的层减少或增多时，输出的仿真信噪比。点击一个点即可选用。",
   "The ticked layers are not a point on this curve.": "所勾选的层不对应曲线上的任何一点。",
@@ -82,10 +82,10 @@ const CHINESE = {
   "Likeness to float's results": "与浮点结果的相似度", "Layers whose type differs": "类型不同的层",
   "Simulated on {0} calibration sample(s).": "由 {0} 个校准样本仿真得出。", "Simulated on {0} photo(s).": "由 {0} 张照片仿真得出。",
   "One of the builds has no agreement with float: it had no samples, or is from an older Knapper.":
-    "其中一个构建没有一致性数据：它没有样本，或来自旧版 Knapper。",
+    "其中一次转换没有一致性数据：它没有样本，或来自旧版 Knapper。",
   "The builds were measured on different samples or tasks, so the difference says little.":
-    "两个构建所用的样本或任务不同，差值的参考意义不大。",
-  "Neither build has a figure in its task's own measure, so SQNR stands in for it.": "两个构建都没有任务本身的指标，这里以信噪比代替。",
+    "两次转换所用的样本或任务不同，差值的参考意义不大。",
+  "Neither build has a figure in its task's own measure, so SQNR stands in for it.": "两次转换都没有任务本身的指标，这里以信噪比代替。",
 };
 
 let language = navigator.language.startsWith("zh") ? "zh" : "en";

@@ -156,6 +156,6 @@ function samplesView(facts) {
     table(["Index", "Float", "Converted"],
       output.places.map((place, row) => [place, number(output.float[row]), number(output.ours[row])]), 1),
   ];
-  return facts.samples.map((sample) => card("", el("h2", sample.name || t("A synthetic input")),
+  return facts.samples.map((sample) => card("", el("h2", said(sample.name) || t("A synthetic input")),
     sample.pictures ? picturePair(sample.pictures) : sample.outputs.map(values)));
 }
