@@ -59,7 +59,8 @@ class BytePanel {
       zero_points[v] = load(task_.zero_points + channel_ + v * kLanes);
     }
     for_groups([&](int64_t column, int offset, const Byte* weights, int64_t) {
-    // Past a row's end the centre is zero.
+      // Past a row's end the centre is zero, so the weights read there don't matter.
+      static_assert(3 * kStepBytes <= kOverRead);
 #pragma GCC unroll 4
       for (int step = 0; step < 4; ++step) {
         const Bytes x =
