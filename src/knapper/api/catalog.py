@@ -68,9 +68,9 @@ def rule_names() -> list[str]:
 
 
 def sample_suffixes() -> list[str]:
-    from knapper.tasks.data.dataset import SAMPLE_SUFFIXES
+    from knapper.tasks.data.dataset import DATASET_SUFFIXES
 
-    return sorted(SAMPLE_SUFFIXES)
+    return sorted(DATASET_SUFFIXES)
 
 
 def native_prefix() -> Path:

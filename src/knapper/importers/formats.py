@@ -92,6 +92,14 @@ def is_model_file(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0 and bool(_recognised(path, _head(path)))
 
 
+def identify(path: Path) -> tuple[str, str] | None:
+    """A file's framework, and whether it is a "graph" or "weights"."""
+    if _is_onnx(head := _head(path)):
+        return "ONNX", "graph"
+    found = _recognised(path, head)
+    return found and (found[0].NAME, found[1])
+
+
 def _formats() -> Iterator[Format]:
     for name in _MODULES:
         yield cast(Format, importlib.import_module(f"knapper.importers.{name}"))

@@ -20,8 +20,7 @@ def frozen_build(server, model):
     return number, pid
 
 
-def test_only_its_own_page_gets_in(serve):
-    server = serve()
+def test_only_its_own_page_gets_in(server):
     assert server.ask("GET", "/api/state")[0] == 200
     for headers in (
         {"Cookie": ""},
@@ -32,8 +31,8 @@ def test_only_its_own_page_gets_in(serve):
         {"Origin": f"http://127.0.0.1:{server.port + 1}"},
         {"Origin": "null"},
     ):
-        for method, route in (("GET", "/"), ("GET", "/api/state"), ("POST", "/api/models")):
-            assert server.ask(method, route, {"name": "x"}, **headers)[0] == 403
+        for method, route in (("GET", "/"), ("GET", "/api/state"), ("POST", "/api/batches")):
+            assert server.ask(method, route, {"kind": "models"}, **headers)[0] == 403
     assert server.ask("GET", "/?token=wrong", Cookie="")[0] == 403
     assert server.ask("GET", f"/?token={server.token}", Cookie="")[0] == 303
 
@@ -41,19 +40,33 @@ def test_only_its_own_page_gets_in(serve):
 def test_nothing_leaves_the_workspace_or_passes_the_limit(serve, classifier, tmp_path):
     server = serve()
     model = server.upload("models", classifier)
+    batch = "/api/batches/" + server.ask("POST", "/api/batches", {"kind": "models"})[1]
     for name in ("../x", "%2e%2e/%2e%2e/%2e%2e/%2e%2e/x", f"{tmp_path}/x", "a%5c..%5cx", "a%00"):
-        assert server.ask("PUT", f"/api/models/{model}/{name}", b"x")[0] == 400
-    (server.workspace / "models/1/files/link").symlink_to(tmp_path)
-    assert server.ask("PUT", "/api/models/1/link/x", b"x")[0] == 404
-    assert server.ask("GET", "/report/%2e%2e/facts.py")[0] == 404
-    assert server.ask("POST", "/api/builds", {"model": 1, "recipe": str(classifier)})[0] == 400
-    photos = server.ask("POST", "/api/photos", {"name": "x"})[1]
-    assert server.ask("PUT", f"/api/photos/{photos}/list.txt", b"../x.jpg")[0] == 400
-    assert server.ask("PUT", "/api/models/1/big", **{"Content-Length": "30000000"})[0] == 413
-    assert server.ask("PUT", "/api/models/1/big", iter([bytes(20_000_000)]))[0] == 413
+        assert server.ask("PUT", f"{batch}/{name}", b"x")[0] == 400
+    assert server.ask("PUT", f"{batch}/big", **{"Content-Length": "30000000"})[0] == 413
+    assert server.ask("PUT", f"{batch}/small", b"x")[0] == 200
+    assert server.ask("PUT", f"{batch}/big", iter([bytes(20_000_000)]))[0] == 413
+    assert server.ask("POST", batch, {"count": 2})[0] == 400
     assert server.ask("POST", "/api/check", **{"Content-Length": "30000000"})[0] == 413
+    assert server.ask("GET", "/report/%2e%2e/facts.py")[0] == 404
+    for field in ({"recipe": str(classifier)}, {"constants": f"a={tmp_path}/x.npy"}, {"extra": 1}):
+        assert server.ask("POST", "/api/builds", {"model": model} | field)[0] == 400
+    (server.workspace / "models/1/files/link").symlink_to(tmp_path)
+    assert (
+        server.ask("POST", "/api/builds", {"model": model, "constants": "a=link/x.npy"})[0] == 404
+    )
     assert [each.name for each in tmp_path.iterdir()] == ["workspace"]
-    assert sorted(os.listdir(server.workspace / "models/1/files")) == ["link", "model.onnx"]  # noqa: PTH208
+    assert [each["id"] for each in server.listed("models")] == [model]
+    assert server.listed("builds") == list((server.workspace / "scratch").iterdir()) == []
+
+
+def test_a_list_of_samples_names_only_uploaded_files(server, photos, tmp_path):
+    listing = tmp_path / "pairs.txt"
+    listing.write_text(f"C:\\set\\0.png, ./1.png\n{photos}/2.png ../../3.png\n")
+    number = server.upload("photos", listing, photos / "0.png", photos / "1.png")
+    lines = (server.workspace / f"photos/{number}/list.txt").read_text().splitlines()
+    assert lines[1:] == ['"files/0.png" "files/1.png"']
+    assert server.listed("photos")[0]["missing"] == [f"{photos}/2.png", "../../3.png"]
 
 
 def test_builds_survive_a_crash_a_cancel_and_a_restart(serve, cli, classifier, monkeypatch):
@@ -63,6 +76,7 @@ def test_builds_survive_a_crash_a_cancel_and_a_restart(serve, cli, classifier, m
     os.kill(pid, signal.SIGKILL)
     assert "crashed" in server.build(crashed)["error"]
     cancelled, pid = frozen_build(server, model)
+    assert server.ask("POST", "/api/builds", {"model": model})[1] == cancelled  # not a second one
     server.ask("POST", f"/api/builds/{cancelled}/cancel")
     refused = server.ask("POST", "/api/builds", {"model": model, "mean": "--help"})[1]
     assert server.build(refused)["error"].startswith("--mean is '--help'")

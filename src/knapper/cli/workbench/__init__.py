@@ -1,1 +1,1 @@
-"""The workbench (docs/start/workbench.md): a local page that runs Knapper's own commands."""
+"""The workbench (docs/start/workbench.md): a local page on Knapper's API."""

@@ -1,111 +1,107 @@
 """The workbench's routes. They are internal, and change with its page."""
 
-import shlex
+import asyncio
 import tempfile
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, get_args
 
-from fastapi import Body, FastAPI, HTTPException, Request
+from fastapi import Body, FastAPI, Request
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.requests import ClientDisconnect
 
 from knapper.api import catalog, pages, toolkit
-from knapper.cli.workbench.commands import Form, check_words, convert_words
+from knapper.cli.workbench.builds import Builds, stem_of
+from knapper.cli.workbench.form import OPTIONS, Form, given_in, sources_of
 from knapper.cli.workbench.guard import Guard
-from knapper.cli.workbench.jobs import Builds, Job
-from knapper.cli.workbench.workspace import Missing, Workspace
+from knapper.cli.workbench.jobs import Background, Job
+from knapper.cli.workbench.messages import with_chinese
+from knapper.cli.workbench.tasks import Exporting, Scoring, Tasks
+from knapper.cli.workbench.upgrading import upgrade
+from knapper.cli.workbench.uploads import Kind, TooLarge, Uploads
+from knapper.cli.workbench.workspace import Missing, Workspace, usable_name
 from knapper.core.errors import KnapperError, OptionError
-from knapper.core.files import make_folder, read_file, replacing
+from knapper.core.files import make_folder, replacing
 
 _STATIC = Path(__file__).with_name("static")
-_MOST_FILES = 20_000
-
-Upload = Literal["models", "photos"]
 
 
 def make_app(workspace: Workspace, token: str, upload_limit: int) -> Guard:
-    """`upload_limit` is in bytes, for all the files of one model or one set of photos."""
-    app = FastAPI(openapi_url=None)
-    builds = Builds(workspace)
-
-    @app.exception_handler(KnapperError)
-    def explain(_: Request, error: KnapperError) -> Response:
-        return JSONResponse({"detail": str(error)}, 404 if isinstance(error, Missing) else 400)
-
-    @app.get("/api/state")
-    def state() -> dict[str, Any]:
-        return {
-            "chips": list(catalog.chips()),
-            "recipes": catalog.recipe_names(),
-            "sample_suffixes": catalog.sample_suffixes(),
-            "has_toolkit": toolkit.is_installed(),
-            "workspace": str(workspace.root),
-            "models": workspace.listed("models"),
-            "photos": workspace.listed("photos"),
-            "builds": [
-                item | {"command": _shown(item.get("words", []))} for item in builds.listed()
-            ],
-        }
-
-    @app.post("/api/check")
-    def check(form: Form) -> Any:
-        return Job(workspace, ["check", *check_words(workspace, form)]).run()
-
-    @app.post("/api/command")
-    def command(form: Form) -> str:
-        return _shown(convert_words(workspace, form, "."))
-
-    _add_build_routes(app, workspace, builds, upload_limit)
+    """`upload_limit` is in bytes, for all the files of one upload."""
+    app, background = FastAPI(openapi_url=None), Background(workspace)
+    builds = Builds(workspace, background)
+    upgrade(workspace, builds)
+    _add_error_handlers(app)
+    _add_form_routes(app, workspace, builds)
+    _add_build_routes(app, workspace, builds)
+    _add_task_routes(app, workspace, Tasks(workspace, builds, background), upload_limit)
     _add_upload_routes(app, workspace, upload_limit)
     app.mount("/report", StaticFiles(directory=pages.STATIC))
     app.mount("/", StaticFiles(directory=_STATIC, html=True))
     return Guard(app, token)
 
 
-def _add_upload_routes(app: FastAPI, workspace: Workspace, upload_limit: int) -> None:
-    @app.post("/api/{kind}")
-    async def create(kind: Upload, name: Annotated[str, Body(embed=True, max_length=300)]) -> int:
-        return workspace.create(kind, {"name": name})
+def _add_error_handlers(app: FastAPI) -> None:
+    @app.exception_handler(KnapperError)
+    def explain(_: Request, error: KnapperError) -> Response:
+        status = {Missing: 404, TooLarge: 413}.get(type(error), 400)
+        return JSONResponse(with_chinese({"error": str(error)}), status)
 
-    @app.put("/api/{kind}/{number}/{name:path}")
-    async def upload(kind: Upload, number: int, name: str, request: Request) -> None:
-        path, about = workspace.file(kind, number, name), workspace.about(kind, number)
-        if kind == "photos" and path.suffix.lower() not in catalog.sample_suffixes():
-            raise OptionError(f"{name} is neither a picture nor a .npy file.")
-        if (count := about.get("count", 0)) >= _MOST_FILES:
-            raise HTTPException(413, f"An upload may have {_MOST_FILES:,} files.")
-        size = await _receive(request, path, upload_limit - about.get("size", 0), upload_limit)
-        size += workspace.about(kind, number).get("size", 0)
-        workspace.update(kind, number, {"count": count + 1, "size": size})
+    @app.exception_handler(RequestValidationError)
+    def name_the_field(request: Request, invalid: RequestValidationError) -> Response:
+        fault = invalid.errors()[0]
+        field = str(fault["loc"][:2][-1])
+        flag = OPTIONS[field].flags[0] if field in OPTIONS else f"--{field.replace('_', '-')}"
+        if fault["type"].endswith("too_long"):
+            return explain(request, OptionError(f"{flag} is too long. Shorten it."))
+        return explain(request, OptionError(f"{flag} has a value that can't be used. Correct it."))
 
-    @app.delete("/api/{kind}/{number}")
-    def remove(kind: Upload, number: int) -> None:
-        key = kind.removesuffix("s") if kind == "models" else kind
-        for build in workspace.listed("builds"):
-            if build.get("form", {}).get(key) == number:
-                raise OptionError(f"Build {build['id']} uses this. Delete that build first.")
-        workspace.remove(kind, number)
+    @app.exception_handler(ClientDisconnect)
+    def hang_up(_: Request, __: ClientDisconnect) -> Response:
+        return Response(status_code=400)
 
 
-def _add_build_routes(
-    app: FastAPI, workspace: Workspace, builds: Builds, upload_limit: int
-) -> None:
-    def finished(number: int, name: str) -> Path:
-        path = workspace.file("builds", number, name)
-        if workspace.about("builds", number).get("state") != "done" or not path.is_file():
-            raise Missing(f"Build {number} has no {name}.")
-        return path
+def _add_form_routes(app: FastAPI, workspace: Workspace, builds: Builds) -> None:
+    choices = {name: option.kind.choices for name, option in OPTIONS.items() if option.kind.choices}
+    choices |= {"target": list(catalog.chips()), "recipe": catalog.recipe_names()}
 
+    @app.get("/api/state")
+    def state() -> Any:
+        with workspace.lock:
+            uploads = {kind: workspace.listed(kind) for kind in get_args(Kind)}
+            items = uploads | {"builds": builds.listed()}
+        setup = {
+            "choices": choices,
+            "sample_suffixes": catalog.sample_suffixes(),
+            "has_toolkit": toolkit.is_installed(),
+            "workspace": str(workspace.root),
+        }
+        return with_chinese(setup | items)
+
+    @app.post("/api/check")
+    async def check(form: Form, request: Request, finds_recipe: bool = False) -> Any:
+        """The page hangs up on a check that its form has moved on from."""
+        sources, given = sources_of(workspace, form), given_in(workspace, form)
+        job = Job(workspace, "check", sources=sources, given=given, finds_recipe=finds_recipe)
+        running = asyncio.ensure_future(run_in_threadpool(job.run))
+        while not (await asyncio.wait([running], timeout=0.1))[0]:
+            if await request.is_disconnected():
+                job.cancel()
+        answer = running.result().get("result") or running.result()
+        return await run_in_threadpool(with_chinese, answer, answer.get("check"))
+
+
+def _add_build_routes(app: FastAPI, workspace: Workspace, builds: Builds) -> None:
     @app.post("/api/builds")
-    async def start(form: Form) -> int:
+    def start(form: Form) -> int:
         return builds.start(form)
 
     @app.get("/api/builds/{number}")
     def facts(number: int) -> Response:
-        page = read_file(finished(number, "report.html"), "report", Missing)
-        return Response(pages.facts_in(page), media_type="application/json")
+        found = builds.facts(number)
+        return JSONResponse(with_chinese({}, found) | {"facts": found})
 
     @app.post("/api/builds/{number}/cancel")
     def cancel(number: int) -> None:
@@ -113,45 +109,82 @@ def _add_build_routes(
 
     @app.delete("/api/builds/{number}")
     def remove(number: int) -> None:
-        builds.cancel(number)
-        workspace.remove("builds", number)
-
-    @app.post("/api/builds/{number}/export/{suffix}")
-    def export(number: int, suffix: str) -> dict[str, Any]:
-        if suffix not in catalog.FORMATS:
-            raise Missing(f"There is no format {suffix!r}.")
-        model = finished(number, "model.knap")
-        paths = map(workspace.relative, (model, model.with_suffix(f".{suffix}")))
-        words = ["export", next(paths), f"--output={next(paths)}"]
-        result = Job(workspace, words).run()
-        files = [result["file"], *(each["file"] for each in result.get("segments", ()))]
-        names = list(dict.fromkeys(Path(file).name for file in files))
-        return {"files": names, "warnings": result["warnings"], "command": _shown(words)}
+        builds.remove(number)
 
     @app.get("/api/builds/{number}/files/{name}")
     def download(number: int, name: str) -> Response:
-        return FileResponse(
-            finished(number, name), filename=name, media_type="application/octet-stream"
-        )
+        path, stem = builds.file(number, name), stem_of(workspace.about("builds", number))
+        name = name if name.startswith(stem) else stem + path.suffix
+        return FileResponse(path, filename=name, media_type="application/octet-stream")
 
-    @app.put("/api/builds/{number}/photo")
-    async def try_photo(number: int, request: Request) -> Any:
-        model = workspace.relative(finished(number, "model.knap"))
-        originals = [f"--float={each}" for each in workspace.about("builds", number)["sources"]]
+
+def _add_task_routes(app: FastAPI, workspace: Workspace, tasks: Tasks, limit: int) -> None:
+    @app.post("/api/builds/{number}/export/{suffix}")
+    def export(number: int, suffix: str, form: Exporting) -> None:
+        tasks.export(number, suffix, form)
+
+    @app.post("/api/builds/{number}/score")
+    def score(number: int, form: Scoring) -> None:
+        tasks.score(number, form)
+
+    @app.put("/api/builds/{number}/photo/{name}")
+    async def try_photo(number: int, name: str, request: Request) -> None:
+        photo = Path(usable_name(name))
+        if photo.suffix.lower() not in catalog.sample_suffixes():  # it would be read as a list
+            raise OptionError(f"{photo.name} is neither a picture nor an array.")
         with tempfile.TemporaryDirectory(dir=workspace.scratch) as folder:
-            await _receive(request, photo := Path(folder, "photo.jpg"), upload_limit, upload_limit)
-            job = Job(workspace, ["eval", model, workspace.relative(photo), *originals])
-            result = await run_in_threadpool(job.run)
-            return result | {"pictures": await run_in_threadpool(_drawn, photo, result["worst"][0])}
+            await _receive(request, folder / photo, limit, limit)
+            await run_in_threadpool(tasks.try_photo, number, folder / photo)
 
-    @app.exception_handler(ClientDisconnect)
-    def hang_up(_: Request, __: ClientDisconnect) -> Response:
-        return Response(status_code=400)
+    @app.get("/api/builds/{number}/tasks/{name}")
+    def result(number: int, name: str) -> Any:
+        return with_chinese(tasks.result(number, name))
+
+    @app.post("/api/builds/{number}/tasks/{name}/cancel")
+    def cancel(number: int, name: str) -> None:
+        tasks.cancel(number, name)
 
 
-async def _receive(request: Request, path: Path, room: int, limit: int) -> int:
-    too_large = HTTPException(
-        413, f"An upload may have {limit / 1e6:,.0f} MB. --upload-limit allows more."
+def _add_upload_routes(app: FastAPI, workspace: Workspace, limit: int) -> None:
+    uploads = Uploads(workspace)
+
+    @app.post("/api/batches")
+    def begin(kind: Annotated[Kind, Body(embed=True)]) -> str:
+        return uploads.begin(kind)
+
+    @app.put("/api/batches/{key}/{name:path}")
+    async def upload(key: str, name: str, request: Request) -> None:
+        batch = uploads.batch(key)
+        used = sum(batch.sizes.values()) - batch.sizes.get(name, 0)
+        await _receive(request, batch.place_for(name), limit - used, limit)
+        await run_in_threadpool(batch.take, name)
+
+    @app.post("/api/batches/{key}")
+    def finish(
+        key: str, count: Annotated[int, Body()], base: Annotated[int | None, Body()] = None
+    ) -> Any:
+        return with_chinese(uploads.finish(key, count, base))
+
+    @app.delete("/api/batches/{key}")
+    def abandon(key: str) -> None:
+        uploads.abandon(key)
+
+    @app.get("/api/{kind}/{number}")
+    def names(kind: Kind, number: int) -> list[str]:
+        return workspace.names(kind, number)
+
+    @app.post("/api/{kind}/{number}/without")
+    def without(kind: Kind, number: int, name: Annotated[str, Body(embed=True)]) -> int | None:
+        return uploads.without(kind, number, name)
+
+    @app.delete("/api/{kind}/{number}")
+    def remove(kind: Kind, number: int) -> None:
+        uploads.remove(kind, number)
+
+
+async def _receive(request: Request, path: Path, room: int, limit: int) -> None:
+    too_large = TooLarge(
+        f"An upload may have {limit / 1e6:,.0f} MB. Start the workbench with a higher upload limit."
     )
     if int(request.headers.get("content-length", 0)) > room:
         raise too_large
@@ -162,14 +195,3 @@ async def _receive(request: Request, path: Path, room: int, limit: int) -> int:
             if (size := size + len(piece)) > room:
                 raise too_large
             file.write(piece)
-    return size
-
-
-def _drawn(photo: Path, case: dict[str, Any]) -> list[str]:
-
-    sides = [case[key] for key in ("float_predictions", "predictions") if key in case]
-    return [pages.drawn_as_url(photo, side) for side in sides]
-
-
-def _shown(words: list[str]) -> str:
-    return shlex.join(["knapper", *words])

@@ -1,156 +1,115 @@
-"use strict";
+// One build: its progress, or its tabs.
 
-const factsById = new Map();
-let openTab = "Overview";
+import { startBuild } from "./checking.js";
+import { actionError, button, commandLine, dateOf, endingView, errorNote, isBusy, select, stagesView, waiting } from "./controls.js";
+import { downloadsView } from "./downloads.js";
+import { editSettingsOf } from "./form.js";
+import { kept, keyed } from "./patch.js";
+import { photoView, scoreView } from "./scoring.js";
+import { ask, fetched, refresh } from "./server.js";
+import { act, go, keyOf, set, state } from "./state.js";
+import { resultOf } from "./tasks.js";
 
-async function factsOf(build) {
-  if (!factsById.has(build.id)) factsById.set(build.id, await ask("GET", `builds/${build.id}`));
-  return factsById.get(build.id);
+export const titleOf = (build) => `#${build.id} ${build.name}`;
+
+export function subtitleOf({ form: { target, photos, effort, parent }, types, state: stage }) {
+  const how = parent ? t("rebuilt from #{0}", parent) : photos && t(effort);
+  return [target, types, how, stage !== "done" && t(stage)].filter(Boolean).join(" · ");
 }
 
-const titleOf = (build) => `#${build.id} ${build.name}`;
+const TABS = {
+  overview: ["Overview", (build) => [shared(build, "overview", overviewView), card("", commandLine("build", build.command))]],
+  accuracy: ["Accuracy", (build) => shared(build, "accuracy", accuracyView, ticksOf(build))],
+  time: ["Time", (build) => shared(build, "time", timeView, ticksOf(build))],
+  memory: ["Memory", (build) => shared(build, "memory", memoryView, ticksOf(build))],
+  graph: ["Graph", (build) => shared(build, "graph", (facts) => graphOf(build, facts), ticksOf(build))],
+  rewrites: ["Rewrites", (build) => shared(build, "rewrites", rewritesView)],
+  photo: ["Try a photo", (build) => [photoView(build), shared(build, "samples", samplesView)]],
+  score: ["Score it", scoreView],
+  compare: ["Compare", comparisonView],
+  download: ["Download", downloadsView],
+};
 
-function subtitleOf({ form: { target, photos, effort, parent }, state: stage }) {
-  const how = parent ? t("rebuilt from #{0}", parent) : photos ? t(effort) : "float16";
-  return [target, how, stage !== "done" && t(stage)].filter(Boolean).join(" · ");
-}
-
-function buildView(build) {
-  const body = el("div");
-  const edit = () => {
-    for (const key of Object.keys(form)) form[key] = build.form[key];
-    suggestedFor = form.model;
-    location.hash = "";
-  };
-  const remove = () => confirm(t("Delete this build and its files?")) && showResult(body, "", async () => {
-    await ask("DELETE", `builds/${build.id}`);
-    location.hash = "";
-    await refresh();
+export function buildView(build) {
+  const action = `build ${build.id}`;
+  const request = (method, route, andThen) => act(action, async () => {
+    await ask(method, `builds/${build.id}${route}`);
+    await refresh(andThen);
   });
-  const reasons = { cancelled: "The build was cancelled.", interrupted: "The workbench was stopped during this build." };
-  if (build.state === "done") showResult(body, "", async () => resultView(build, await factsOf(build)));
-  else if (build.state === "running") {
-    const cancel = () => showResult(body, "", async () => (await ask("POST", `builds/${build.id}/cancel`), refresh()));
-    body.append(card("", el("div", { id: "stages" }, stagesView(build)),
-      el("p", el("button", { onclick: cancel }, t("Cancel"))), commandLine(build.command)));
-  } else body.append(card("", el("p.error", build.error ?? t(reasons[build.state])), commandLine(build.command)));
+  const remove = () => confirm(t("Delete this build and its files?")) && request("DELETE", "", () => go(null));
+  const progress = () => card("",
+    build.state === "running" ? [stagesView(build), el("p", button("Cancel", () => request("POST", "/cancel")))] : endingView(build),
+    commandLine("build", build.command));
+  return keyed(keyOf(build), el("div.build",
+    el("div.heading", el("div", el("h1", titleOf(build)), hint(`${subtitleOf(build)} · ${dateOf(build)}`)),
+      el("div.row", button("Change the settings", () => editSettingsOf(build)), button("Delete", remove))),
+    actionError(action), build.state === "done" ? tabsView(build) : progress()));
+}
+
+function tabsView(build) {
+  const open = Object.hasOwn(TABS, state.route.tab) ? state.route.tab : "overview";
+  const tab = ([name, [label]]) => el(name === open ? "button.tab.current" : "button.tab",
+    { role: "tab", ariaSelected: name === open, onclick: () => go(build.id, name) }, t(label));
   return [
-    el("div.row.pending", el("h1", titleOf(build)), el("span.hint", subtitleOf(build)), el("span.spacer"),
-      el("button", { onclick: edit }, t("Change the settings")), el("button", { onclick: remove }, t("Delete"))),
-    body,
+    el("div.tabs", { role: "tablist" }, Object.entries(TABS).map(tab)),
+    keyed(open, el("div.panel", { role: "tabpanel" }, TABS[open][1](build))), rebuildBar(build),
   ];
 }
 
-function stagesView({ stages }) {
-  if (!stages.length) return [hint(t("Waiting to start…")), el("progress")];
-  return stages.map(({ description, done, total }, place) => {
-    const isPast = place < stages.length - 1;
-    const words = t(description).replace(/^(Reading|Trying)\b/, (verb) => t(verb));
-    return el("div.stage", el("span", words), el("progress", isPast ? { value: 1 } : total ? { value: done / total } : {}));
-  });
+const ticksOf = (build) => state.ticks[keyOf(build)] ?? NO_TICKS;
+const setTicks = (build, ticks) => set(state.ticks, { [keyOf(build)]: ticks });
+
+function rebuildBar(build) {
+  const [ticks, action] = [ticksOf(build), `rebuild ${build.id}`];
+  const rebuild = () => startBuild(action, { ...build.form, ...ticks, parent: build.id }, "compare");
+  return ticksText(ticks) && el("div.rebuild", actionError(action), el("div.row", el("span", ticksText(ticks)), el("span.spacer"),
+    button("Clear", () => setTicks(build, NO_TICKS)), button("Rebuild", rebuild, { disabled: isBusy(action) }, ".primary")));
 }
 
-function resultView(build, facts) {
-  const wide = new Set();
-  const [tabs, panel, pending] = [el("div.tabs", { role: "tablist" }), el("div"), el("div")];
-  const rebuild = () => showResult(pending, "", () => startBuild({ ...build.form, parent: build.id, wide: [...wide] }));
+const reportOf = (build) => fetched(`builds/${build.id}`);
+const untilLoaded = ({ error }) => card("", error ? errorNote(error.message) : waiting(t("Loading…")));
 
-  function switchFor(layer) {
-    if (!layer.switchable || facts.wide_type === "int8") return null;
-    const box = el("input", { type: "checkbox", checked: wide.has(layer.tensor) });
-    box.onchange = () => {
-      box.checked ? wide.add(layer.tensor) : wide.delete(layer.tensor);
-      pending.replaceChildren(wide.size ? el("div.row.pending.warning", t("{0} layer(s) will get 16 bits.", wide.size),
-        el("button.primary", { onclick: rebuild }, t("Rebuild"))) : "");
-    };
-    return el("label", box, ` ${t("Use 16 bits")}`);
-  }
-  const graph = graphView(facts.nodes, switchFor);
-  const showLayer = (layer) => (open("Graph"), graph.show(layer));
-  const views = {
-    "Overview": () => [overviewView(facts), card("", commandLine(build.command))],
-    "Graph": () => graph,
-    "Rewrites": () => rewritesView(facts),
-    "Accuracy": () => accuracyView(facts, showLayer, switchFor),
-    "Time": () => timeView(facts, showLayer),
-    "Memory": () => memoryView(facts, showLayer),
-    "Try a photo": () => [photoView(build), samplesView(facts)],
-    "Compare": () => compareView(build, facts),
-    "Download": () => downloadView(build),
+// What the report's views need in order to tick layers, and to show one in the graph.
+function pageFor(build) {
+  const showLayer = (node) => {
+    go(build.id, "graph");
+    graphOf(build, reportOf(build).value.facts).show(node);
   };
-  function open(name) {
-    openTab = name;
-    tabs.replaceChildren(...Object.keys(views).map((each) => el(each === name ? "button.current" : "button",
-      { role: "tab", ariaSelected: each === name, onclick: () => open(each) }, t(each))));
-    panel.replaceChildren(el("div", views[name]()));
-  }
-  open(openTab);
-  return [tabs, pending, panel];
+  return { ticks: ticksOf(build), setTicks: (ticks) => setTicks(build, ticks), showLayer };
 }
 
-function photoView(build) {
-  const result = el("div");
-  const scores = (found) => table(["Class", "Score"], found.slice(0, 20).map((each) => [each.label, each.score.toFixed(3)]), 1);
-  const send = ([file]) => showResult(result, t("Running float and the converted model…"), async () => {
-    const { pictures, agreement, outputs, worst: [photo] } = await ask("PUT", `builds/${build.id}/photo`, file);
-    if (pictures.length) {
-      return [el("p", t("Agreement with float: {0}", percent(agreement / 100, 0))), picturePair(pictures),
-        el("div.pair", scores(photo.float_predictions), scores(photo.predictions))];
-    }
-    return [hint(t("Without a recipe the outputs can't be drawn. Here is how close they are to float.")),
-      table(["Output", "SQNR"], outputs.map((each) => [each.name, decibels(each.sqnr_db)]), 1)];
-  });
-  return card("", dropZone(send, fileButton("Choose a photo", { accept: "image/*", name: "photo" }, send),
-    el("span.hint", t("or drop files here"))), result);
+function shared(build, name, view, ticks = null) {
+  const report = reportOf(build);
+  if (!report.value) return untilLoaded(report);
+  return kept(name, JSON.stringify([language, ticks]), () => view(report.value.facts, pageFor(build)));
 }
 
-function compareView(build, facts) {
-  const others = state.builds.filter((each) => each.state === "done" && each.id !== build.id);
+let graph = {}; // the last one is kept, with its zoom and its search
+
+function graphOf(build, facts) {
+  const key = `${keyOf(build)} ${language}`;
+  if (graph.key === key) graph.element.update(pageFor(build));
+  else graph = { key, element: graphView(facts, pageFor(build)) };
+  return graph.element;
+}
+
+function comparisonView(build) {
+  const others = state.server.builds.filter((each) => each.state === "done" && each !== build);
   if (!others.length) return card("", hint(t("Finish another build, to compare it with this one.")));
-  const result = el("div");
-  const choice = el("select", others.map((each) =>
-    el("option", { selected: each.id === build.form.parent }, `${titleOf(each)} · ${subtitleOf(each)}`)));
-  choice.onchange = () => showResult(result, "", async () => {
-    const other = others[choice.selectedIndex];
-    const theirFacts = await factsOf(other);
-    const [ours, theirs] = [headlines(facts), headlines(theirFacts)];
-    const names = [`#${build.id}`, `#${other.id}`];
-    const layers = layersOf(facts);
-    const twins = new Map(layersOf(theirFacts).map((layer) => [layer.tensor, layer]));
-    const series = [
-      { label: names[0], line: "#2563eb", style: "line", values: layers.map((each) => each.sqnr_db) },
-      { label: names[1], line: "#94a3b8", style: "line", values: layers.map((each) => twins.get(each.tensor)?.sqnr_db) },
-    ];
-    const changed = layers
-      .map((layer) => [layer.name, layer.op, layer.dtype, twins.get(layer.tensor)?.dtype ?? layer.dtype])
-      .filter((row) => row[2] !== row[3]);
-    return [
-      card("", table(["", ...names], Object.keys(ours).map((key) => [t(key), ours[key], theirs[key]]), 1)),
-      card("Error per layer", layerChart(layers, series, decibels)),
-      changed.length > 0 && card("Layers whose type differs", table(["Layer", "Operator", ...names], changed, 2)),
-    ];
-  });
-  choice.onchange();
-  return [el("p", el("label", `${t("Compare with")} `, choice)), result];
-}
-
-function downloadView(build) {
-  const stem = build.name.replace(/\.[^.]*$/, "");
-  const offer = (label, text, direct, disabled = false) => {
-    const status = el("div");
-    const onclick = () => showResult(status, t("Preparing…"), async () => {
-      const made = direct ? { files: [direct], warnings: [] } : await ask("POST", `builds/${build.id}/export/${label.slice(1)}`);
-      for (const name of made.files) el("a", { href: `api/builds/${build.id}/files/${name}`, download: stem }).click();
-      return [made.warnings.map((each) => el("p.warning", each)), made.command && commandLine(made.command)];
-    });
-    return card("", el("div.row", el("button.primary", { onclick, disabled }, `${t("Download")} ${label}`), el("span", t(text))), status);
-  };
+  const other = [
+    (each) => each.id === state.comparedWith[keyOf(build)], (each) => each.id === build.form.parent,
+    (each) => each.form.parent === build.id, (each) => each.form.model === build.form.model, () => true,
+  ].map((fits) => others.find(fits)).find(Boolean);
+  const options = others.map((each) => [each.id, `${titleOf(each)} · ${subtitleOf(each)}`]);
+  const pair = [build, other];
+  const [ours, theirs] = pair.map(({ tasks: { score } }) => score?.state === "done" && JSON.stringify(score.form));
+  const scores = pair.map((each) => (ours && ours === theirs ? resultOf(each, "score").value : null));
+  const isScored = scores.every(Boolean);
+  const side = (each, place) => ({ label: `#${each.id}`, facts: reportOf(each).value.facts, score: isScored ? scores[place] : undefined });
+  const unloaded = pair.map(reportOf).find((report) => !report.value);
   return [
-    build.form.target.endsWith("-mainline") ? offer(".tflite", "For the board, through Mesa's Teflon delegate.") :
-    offer(".rknn", state.has_toolkit ? "For the board. Rockchip's compiler makes it, which may take minutes."
-      : "For the board. First run `knapper vendor install`.", null, !state.has_toolkit),
-    offer(".knap", "For the simulator, from Python or C. Rockchip's runtime doesn't load it.", "model.knap"),
-    offer(".onnx", "A standard quantized ONNX graph."),
-    offer(".html", "This build's report, as one page.", "report.html"),
+    el("label.row.compared", el("span", t("Compare with")), select("compared", options, other.id, (id) => set(state.comparedWith, { [keyOf(build)]: id }))),
+    unloaded ? untilLoaded(unloaded) : kept("compare", JSON.stringify([language, other.id, isScored && ours]), () => compareView(...pair.map(side))),
+    !isScored && hint(t("Score both builds on the same labelled photos, to compare their scores here.")),
   ];
 }

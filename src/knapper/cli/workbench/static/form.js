@@ -1,135 +1,116 @@
-"use strict";
+// The form for a new build.
 
-const form = {
-  model: null, target: "rk3588", recipe: "", photos: null, effort: "balanced",
-  inputs: "", outputs: "", mean: "", std: "", colours: "",
+import { field, fold, select, textBox } from "./controls.js";
+import { keyed } from "./patch.js";
+import { pickerView } from "./picker.js";
+import { EMPTY_FORM, FOR_ONE_MODEL, go, itemOf, set, state } from "./state.js";
+import { findingsView, verdictView } from "./verdict.js";
+import { LABELS } from "./wording.js";
+
+const { form } = state;
+
+const MODEL = {
+  name: "model", kind: "models", chosen: () => form.model, addsTo: () => form.model,
+  use(model, isJoined) {
+    Object.assign(form, { model, source: null }, !isJoined && FOR_ONE_MODEL);
+    if (!isJoined) state.uploads.classes = {};
+  },
 };
-const checks = new Map(); // by what they depend on
-let suggestedFor = null; // the model whose recipe has been chosen for the user
+const CLASSES = { name: "classes", kind: "classes", isSingle: true, chosen: () => form.classes, use: (id) => (form.classes = id) };
+const PHOTOS = {
+  name: "photos", kind: "photos", chosen: () => form.photos, use: (id) => (form.photos = id),
+  // Photos that a build has used are complete. New ones are then for something else.
+  addsTo: () => (state.server.builds.some((build) => build.form.photos === form.photos) ? null : form.photos),
+};
 
-function formView() {
-  const [findings, command, failure, recipeHint] = [el("div"), el("div"), el("div"), el("p.hint")];
-  const start = () => showResult(failure, "", async () => startBuild(form));
-  const convert = el("button.primary", { onclick: start, disabled: !form.model }, t("Convert"));
-  const showCommand = () => showResult(command, "", async () =>
-    form.model ? commandLine(await ask("POST", "command", form)) : hint(t("Choose a model first.")));
+export function editSettingsOf(build) {
+  for (const key of Object.keys(EMPTY_FORM)) form[key] = build.form[key] ?? EMPTY_FORM[key];
+  for (const { name } of [MODEL, CLASSES, PHOTOS]) if (!state.uploads[name]?.sending) state.uploads[name] = {};
+  go(null);
+}
 
-  const check = () => form.model && showResult(findings, t("Checking the model…"), async () => {
-    const { model, target, inputs, outputs } = form;
-    const key = JSON.stringify([model, target, inputs, outputs]);
-    if (!checks.has(key)) checks.set(key, await ask("POST", "check", { model, target, inputs, outputs }));
-    const report = checks.get(key);
-    const fitting = report.suggested_recipes;
-    if (form.model === model && fitting.length) {
-      recipeHint.textContent += ` ${t("The model's shapes fit {0}.", fitting.join(", "))}`;
-      if (suggestedFor !== model && fitting.length === 1 && !form.recipe) {
-        form.recipe = fitting[0];
-        suggestedFor = model;
-        if (findings.isConnected) showPage();
-      }
-    }
-    return verdict(report);
-  });
-
-  function field(label, key, control, help) {
-    control.value = form[key];
-    control.name = key;
-    control.onchange = () => {
-      form[key] = control.value;
-      showCommand();
-      if (["target", "inputs", "outputs"].includes(key)) (explainRecipes(), check());
-    };
-    return el("label", el("span", t(label)), control, help);
+// An upload may be deleted in another window.
+export function forgetDeleted() {
+  for (const picker of [MODEL, CLASSES, PHOTOS]) {
+    if (!state.outage && picker.chosen() !== null && !state.uploads[picker.name]?.sending
+      && !state.actions[`edit ${picker.name}`]?.busy && !itemOf(picker.kind, picker.chosen())) picker.use(null, false);
   }
-  const choice = (values, nameOf = String) => el("select", values.map((value) => el("option", { value }, nameOf(value))));
-  const text = (example) => el("input", { placeholder: example && t("Such as {0}", example), spellcheck: false });
-  const explainRecipes = () => (recipeHint.textContent = t("Sets colours, mean and resizing, and decodes the results."));
-  const classesNote = el("div", hint(t("A text file with one name a line.")));
-  const sendClasses = ([file]) => showResult(classesNote, "", async () => {
-    if (!form.model) throw new Error(t("Choose a model first."));
-    await ask("PUT", `models/${form.model}/classes.txt`, file);
-    showCommand();
-    return hint(file.name);
-  });
+}
 
-  const effort = field("Effort", "effort", choice(["fast", "balanced", "best"], (value) => t(value)),
-    hint(t("Fast is plain int8. The others search for accuracy, and take longer.")));
-  effort.querySelector("select").disabled = !form.photos;
-  const more = el("details", { open: Boolean(form.inputs || form.outputs || form.mean || form.std || form.colours) },
-    el("summary", t("More options")), el("div.fields",
-      field("Input shapes", "inputs", text("1x3x640x640"), hint(t("Needed if the model's own are dynamic."))),
-      field("Output tensors", "outputs", text(""), hint(t("To cut the graph. Separate names with spaces."))),
-      el("div", el("b", t("Class names")), el("div", fileButton("Choose files", {}, sendClasses)), classesNote),
-      field("Mean", "mean", text("0,0,0")),
-      field("Std", "std", text("255,255,255")),
-      field("Colour order", "colours", choice(["", "rgb", "bgr"], (v) => v.toUpperCase() || t("As the recipe says")))));
-  explainRecipes();
-  showCommand();
-  check();
+const setter = (name) => (value) => set(form, { [name]: value });
+const help = (text) => text && el("small", t(text));
+const typed = (name, example, text, more) => field(name, textBox(name, form[name], setter(name), example), help(text), more);
+const chosen = (name, options, text) => field(name, select(name, options, form[name] ?? "", setter(name)), help(text));
+const plain = (values) => values.map((value) => [value, value]);
+const worded = (values) => values.map((value) => [value, t(value)]);
+const orAutomatic = (options) => [["", t("Automatic")], ...options];
+
+export function formView() {
+  const { choices } = state.server;
+  const found = state.check.answer?.recipe;
+  return keyed("form", el("div.form", el("div.steps",
+    keyed("model", card("1. Model",
+      hint(t("ONNX, PyTorch, TensorFlow, TFLite, Caffe, Darknet, MXNet or Paddle. If graph and weights are apart, give both, together or in turn.")),
+      pickerView(MODEL), sourceView())),
+    keyed("chip", card("2. Chip and recipe",
+      el("div.fields", chosen("target", plain(choices.target), "The chip on your board."),
+        chosen("recipe", [["", t("none")], ...plain(choices.recipe)],
+          found ? "Found from the model's outputs." : "Sets colours, mean and resizing, and decodes the results.")),
+      optionsFold("Pictures and classes", ["mean", "std", "colours", "resize", "classes"], pictureFields),
+      optionsFold("Inputs, outputs and layers", ["inputs", "outputs", "constants", "state", "op_target", "cut_head", "split_outputs"], graphFields))),
+    keyed("photos", card("3. Calibration photos",
+      hint(t("About fifty typical photos give an int8 model. Arrays serve too: .npy files, or for several inputs .npz files or a .txt list with its files.")),
+      pickerView(PHOTOS),
+      form.photos !== null && el("div.fields", chosen("effort", worded(choices.effort), "Fast is plain int8. The others search for accuracy, and take longer.")),
+      optionsFold("Quantization", ["quantized_type", "io", "algorithm", "time_budget", "accuracy_goal"], quantizationFields)))),
+  verdictView(), findingsView()));
+}
+
+function sourceView() {
+  const models = itemOf("models", form.model)?.models ?? [];
+  if (models.length < 2) return null;
+  const options = [[null, t("Choose one")], ...models.map((paths, place) => [place, paths.join(" + ")])];
+  const use = (source) => set(form, { ...(form.source !== null && FOR_ONE_MODEL), source });
+  return el("label.field", el("span", t("These files hold {0} models", models.length)), select("source", options, form.source, use));
+}
+
+// Its title names what is set, so that nothing takes effect unseen.
+function optionsFold(title, names, draw) {
+  const given = names.filter((name) => form[name]).map((name) => el("span.tag", t(LABELS[name])));
+  return fold(title, [t(title), given], draw);
+}
+
+function pictureFields() {
+  const looksScaled = /^[^1-9]*0?\.\d/.test(form.std) && (form.std.match(/\d*\.?\d+/g) ?? []).every((each) => each < 1);
   return [
-    card("1. Model",
-      hint(t("ONNX, PyTorch, TensorFlow, TFLite, Caffe, Darknet, MXNet or Paddle. If the graph and weights are apart, choose both.")),
-      uploader("models", "model"), findings),
-    card("2. Chip and recipe", el("div.fields",
-      field("Chip", "target", choice(state.chips)),
-      field("Recipe", "recipe", choice(["", ...state.recipes], (value) => value || t("none")), recipeHint)), more),
-    card("3. Photos to calibrate on",
-      hint(t("About fifty typical photos give an int8 model. Without any, the model is float16.")),
-      uploader("photos", "photos")),
-    card("4. Convert", el("div.fields", effort), command, failure, el("p", convert)),
+    el("div.fields",
+      typed("mean", "123.675, 116.28, 103.53", "Subtracted from pixels that run from 0 to 255. A semicolon parts several inputs."),
+      typed("std", "58.395, 57.12, 57.375", "Divides them after that, also on the scale of 0 to 255.",
+        looksScaled && el("small.warning", t("This looks like a std for pixels from 0 to 1. If so, multiply it and the mean by 255."))),
+      chosen("colours", orAutomatic([["rgb", "RGB"], ["bgr", "BGR"]]), "The order that the model expects."),
+      chosen("resize", orAutomatic(worded(["stretch", "letterbox", "letterbox-corner", "line", "crop"])), "How a photo is fitted to the input.")),
+    el("div.field", el("span", t("Class names")), help("A text file with one name a line, or a YAML file with its names."), pickerView(CLASSES)),
   ];
 }
 
-function verdict({ convertible, npu_share: share, findings, warnings }) {
-  const outcome = share === null
-    ? t("It converts. How much of its work runs on the NPU depends on the data.")
-    : t("It converts, and {0} of its work runs on the NPU.", percent(share));
-  return [
-    convertible
-      ? el("p.good", outcome)
-      : el("p.error", t("It can't be converted as it is.")),
-    ...warnings.map((text) => el("p.warning", text)),
-    findings.length > 0 && el("details", { open: !convertible },
-      el("summary", t("The checker's findings ({0})", findings.length)), findingsTable(findings)),
-  ];
+function graphFields() {
+  const switches = orAutomatic(worded(["yes", "no"]));
+  return el("div.fields",
+    typed("inputs", "1x3x640x640", "Needed if the model's own are dynamic. For several: a=1x3x32x32 b=1x8"),
+    typed("outputs", "", "To cut the graph. Separate names with spaces."),
+    typed("constants", "scale=1,1", "Fixes an input's value, and removes the input."),
+    typed("state", "h_out=h_in", "An output that feeds an input on the next run."),
+    typed("op_target", "Softmax=cpu", "Where a layer or an operator runs."),
+    chosen("cut_head", switches, "Ends a stock YOLO at its raw maps, which the recipe decodes."),
+    chosen("split_outputs", switches, "Gives the parts of a joined head as separate outputs."));
 }
 
-function uploader(kind, key) {
-  const status = el("div");
-  const use = (id) => {
-    Object.assign(form, { [key]: id }, kind === "models" && { recipe: "", inputs: "", outputs: "" });
-    suggestedFor = kind === "models" ? null : suggestedFor;
-    return refresh(true);
-  };
-  const send = (given) => showResult(status, "", async () => {
-    const isVisible = (file) => !/(^|\/)\./.test(file.webkitRelativePath || file.name);
-    const isSample = (file) => state.sample_suffixes.some((end) => file.name.toLowerCase().endsWith(end));
-    const files = given.filter((file) => isVisible(file) && (kind === "models" || isSample(file)));
-    if (!files.length) throw new Error(t("None of these files is a picture."));
-    const largest = files.reduce((a, b) => (b.size > a.size ? b : a));
-    const name = largest.webkitRelativePath.split("/")[0] || (kind === "models" ? largest : files[0]).name;
-    await use(await upload(kind, name, files, (text) => status.replaceChildren(hint(text))));
-  });
-  const label = (item) => (kind === "photos" ? `${t("{0} photos", item.count ?? 0)} (${item.name}…)` : item.name);
-  const earlier = el("select", { ariaLabel: t("Earlier uploads"), onchange: () => use(Number(earlier.value) || null) },
-    el("option", { value: "" }, t("none")),
-    state[kind].map((item) => el("option", { value: item.id, selected: item.id === form[key] }, label(item))));
-  const remove = () => confirm(t("Delete this upload?")) && showResult(status, "", async () => {
-    await ask("DELETE", `${kind}/${form[key]}`);
-    await use(null);
-  });
-  return [
-    dropZone(send,
-      fileButton("Choose files", { multiple: true, name: kind }, send),
-      fileButton("Choose a folder", { webkitdirectory: true }, send),
-      el("span.hint", t("or drop files here")), el("span.spacer"),
-      state[kind].length > 0 && earlier, form[key] && el("button", { onclick: remove }, t("Delete"))),
-    status,
-  ];
-}
-
-async function startBuild(request) {
-  const id = await ask("POST", "builds", request);
-  await refresh();
-  location.hash = id;
+function quantizationFields() {
+  const { choices } = state.server;
+  return el("div.fields",
+    chosen("quantized_type", orAutomatic(plain(choices.quantized_type))),
+    chosen("io", orAutomatic(plain(choices.io.filter((each) => each !== "auto")))),
+    chosen("algorithm", orAutomatic(plain(choices.algorithm))),
+    typed("time_budget", "25", "How much time 16-bit layers may add, in percent."),
+    typed("accuracy_goal", "25", "Layers get 16 bits until the outputs reach this SQNR, in dB."));
 }

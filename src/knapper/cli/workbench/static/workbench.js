@@ -1,46 +1,48 @@
-"use strict";
+// Draws the whole page from the state, whenever that changes.
 
-let state = null; // as the server last gave it
-let nextPoll = 0;
-const [sidebar, page, trouble] = [el("nav.sidebar"), el("div"), el("div")];
+import { buildView, subtitleOf, titleOf } from "./build.js";
+import { followForm } from "./checking.js";
+import { button, select } from "./controls.js";
+import { forgetDeleted, formView } from "./form.js";
+import { keyed, patch } from "./patch.js";
+import { refresh } from "./server.js";
+import { changed, followAddress, go, itemOf, onChange, remember, state } from "./state.js";
 
-const currentBuild = () => state.builds.find((build) => `#${build.id}` === location.hash);
-
-function showSidebar() {
-  const entries = state.builds.map((build) => el(build === currentBuild() ? "a.current" : "a",
-    { href: `#${build.id}` }, el("b", titleOf(build)), hint(subtitleOf(build))));
-  const drawn = el("nav", el("button.primary", { onclick: () => (location.hash = "") }, t("New build")),
-    el("h2", t("Builds")), entries.length ? entries : el("a", hint(t("None yet"))));
-  // Replacing an unchanged list at each poll would swallow clicks.
-  if (drawn.innerHTML !== sidebar.innerHTML) sidebar.replaceChildren(...drawn.children);
+// A narrow window shows the menu in place of the list.
+function sidebarView() {
+  const [{ builds }, { build: open, tab }] = [state.server, state.route];
+  const entry = (build) => keyed(build.id, el(build.id === open ? "a.entry.current" : "a.entry",
+    { href: `#${build.id}/${tab}` }, el("b", titleOf(build)), el(`span.hint.${build.state}`, subtitleOf(build))));
+  const options = [[null, t("Builds")], ...builds.map((build) => [build.id, `${titleOf(build)} · ${subtitleOf(build)}`])];
+  return el("nav.sidebar", button("New build", () => go(null), {}, open ? ".primary" : ""),
+    builds.length > 0 && select("build", options, open, (id) => go(id, tab), { ariaLabel: t("Builds") }),
+    el("h2", t("Builds")), el("div.entries", builds.length ? builds.map(entry) : hint(t("None yet"))));
 }
 
-function showPage() {
-  const build = currentBuild();
-  page.replaceChildren(el("div", build ? buildView(build) : formView()));
-  showSidebar();
+function mainView() {
+  if (state.route.build === null) return formView();
+  const build = itemOf("builds", state.route.build);
+  return build ? buildView(build) : card("", hint(t("There is no such build.")));
 }
 
-function showAll() {
-  document.body.replaceChildren(
-    el("header", el("h1", t("Knapper workbench")), el("span.spacer"), languageButton(showAll)),
-    el("div.workbench", sidebar, el("main", trouble, page)));
-  if (state) showPage();
-}
+let listedBuild = null;
 
-async function refresh(redraws = false) {
-  const before = state && currentBuild()?.state;
-  state = await ask("GET", "state");
-  const build = currentBuild();
-  if (redraws || build?.state !== before) showPage();
-  else showSidebar();
-  if (build?.state === "running") document.getElementById("stages").replaceChildren(...stagesView(build));
-  clearTimeout(nextPoll);
-  if (state.builds.some((each) => each.state === "running")) {
-    nextPoll = setTimeout(() => showResult(trouble, "", () => refresh()), 400);
+function render() {
+  if (state.server) {
+    forgetDeleted();
+    if (state.route.build === null) followForm();
+    remember();
   }
+  patch(document.body, el("body",
+    el("header", el("h1", t("Knapper workbench")), el("span.spacer"), languageButton(changed)),
+    state.outage && el("p.outage", { role: "alert" }, t(state.outage.message), " ", t("The page keeps trying.")),
+    state.server && el("div.workbench", sidebarView(), el("main", mainView()))));
+  const entry = document.querySelector(".entry.current");
+  if (entry && listedBuild !== state.route.build) entry.scrollIntoView({ block: "nearest" });
+  listedBuild = entry && state.route.build;
 }
 
-window.onhashchange = () => state && ((openTab = "Overview"), showPage());
-showAll();
-showResult(trouble, "", () => refresh(true));
+onChange(render);
+addEventListener("hashchange", followAddress);
+followAddress();
+refresh();
