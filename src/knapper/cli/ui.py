@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from knapper.cli.output import shown
 from knapper.core.errors import OptionError
 from knapper.core.files import data_folder
 
@@ -47,7 +48,9 @@ def ui(
     with _listen(port) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/?token={token}"
         print(
-            f"The workbench is at {address}\nIts files are in {folder.root}. Ctrl-C stops it.",
+            shown(f"The workbench is at {address}"),
+            shown(f"Its files are in {folder.root}. Ctrl-C stops it."),
+            sep="\n",
             flush=True,
         )
         if browser and sys.stdout.isatty():

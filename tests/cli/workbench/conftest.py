@@ -64,6 +64,17 @@ class Server:
             time.sleep(0.05)
         raise AssertionError(found)
 
+    def stuck_build(self, file):
+        """It runs until it is cancelled, as its model is a pipe that nothing writes to."""
+        model = self.upload("models", file)
+        (path := self.workspace / f"models/{model}/files" / file.name).unlink()
+        os.mkfifo(path)
+        number = self.ask("POST", "/api/builds", {"model": model})[1]
+        return self.build(number, until=lambda build: build.get("stages"))
+
+    def cancel(self, build):
+        self.ask("POST", f"/api/builds/{build['id']}/cancel")
+
     def stop(self):
         self.process.kill()
         self.process.communicate()
@@ -127,7 +138,7 @@ def page(browser):
         problems.extend([said.text] * (said.type == "error" and not is_provoked))
 
     page = browser.new_page(viewport={"width": 1360, "height": 900}, locale="en-US")
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(45_000)
     page.route(re.compile(r"^(?!http://127\.0\.0\.1:)"), watch)
     page.on("console", listen)
     page.on("pageerror", lambda error: problems.append(str(error)))

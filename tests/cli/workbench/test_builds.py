@@ -34,7 +34,7 @@ def types_in(server, build):
     return {layer.name: layer.dtype for layer in model.inspect().layers}
 
 
-def test_ticks_last_and_rebuild_both_ways_through_an_outage(user, build):
+def test_ticks_last_and_rebuild_both_ways_through_an_outage(user, build, classifier):
     page = user.page
     user.open(build, "accuracy")
     page.locator("button.point").last.click()
@@ -51,15 +51,16 @@ def test_ticks_last_and_rebuild_both_ways_through_an_outage(user, build):
     page.reload()
     user.button("English").click()
     user.sees("1 layer will get 16 bits.")
-    count = len(user.server.listed("builds"))
+    ahead = user.server.stuck_build(classifier)
     user.button("Rebuild").dblclick()
-    page.locator("[role=status]").first.wait_for()
+    user.sees("Waiting to start")
     page.context.set_offline(True)
     user.sees("doesn't answer", "body")
+    user.server.cancel(ahead)
     page.context.set_offline(False)
     wider = user.finished()
     assert not page.locator(".outage").count()
-    assert len(user.server.listed("builds")) == count + 1
+    assert wider["id"] == ahead["id"] + 1
     assert user.field("compared").input_value() == str(build["id"])
     user.sees(HOSTILE)
     assert types_in(user.server, wider)[HOSTILE] == "float16"

@@ -23,10 +23,11 @@ def test_typing_outlasts_the_check_and_goes_with_its_model(user, classifier, tmp
     user.field("colours").select_option("bgr")
     user.field("mean").press_sequentially("1, 3")
     user.field("mean").press("ArrowLeft")
-    assert "BGR" in user.verdict()
-    assert user.field("recipe").input_value() == "classify"
+    assert "The mean has 2 values" in user.verdict()
     user.page.keyboard.type("2, ")  # the focus and the caret have stayed
     assert user.field("mean").input_value() == "1, 2, 3"
+    assert re.search(r"Mean\s+1, 2, 3.*BGR", user.verdict(), re.DOTALL)
+    assert user.field("recipe").input_value() == "classify"
     user.field("std").fill("0.229, 0.224, 0.225")
     user.sees("multiply it and the mean by 255")
 

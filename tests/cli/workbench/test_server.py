@@ -6,18 +6,14 @@ from pathlib import Path
 from tests.processes import is_alive, wait_until
 
 
-def children_of(server):
-    tasks = Path(f"/proc/{server.process.pid}/task").iterdir()
+def children_of(pid):
+    tasks = Path(f"/proc/{pid}/task").iterdir()
     return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
 
 
-def frozen_build(server, model):
-    """Its process is stopped, so it stays running for as long as the test needs."""
-    number = server.ask("POST", "/api/builds", {"model": model})[1]
-    server.build(number, until=lambda build: build.get("stages"))
-    (pid,) = children_of(server)
-    os.kill(pid, signal.SIGSTOP)
-    return number, pid
+def job_of(server):
+    (pid,) = [pid for each in children_of(server.process.pid) for pid in children_of(each)]
+    return pid
 
 
 def test_only_its_own_page_gets_in(server):
@@ -72,24 +68,24 @@ def test_a_list_of_samples_names_only_uploaded_files(server, photos, tmp_path):
 def test_builds_survive_a_crash_a_cancel_and_a_restart(serve, cli, classifier, monkeypatch):
     server = serve()
     model = server.upload("models", classifier)
-    crashed, pid = frozen_build(server, model)
-    os.kill(pid, signal.SIGKILL)
-    assert "crashed" in server.build(crashed)["error"]
-    cancelled, pid = frozen_build(server, model)
-    assert server.ask("POST", "/api/builds", {"model": model})[1] == cancelled  # not a second one
-    server.ask("POST", f"/api/builds/{cancelled}/cancel")
+    crashed = server.stuck_build(classifier)
+    os.kill(job_of(server), signal.SIGKILL)
+    assert "crashed" in server.build(crashed["id"])["error"]
+    cancelled, pid = server.stuck_build(classifier), job_of(server)
+    assert server.ask("POST", "/api/builds", cancelled["form"])[1] == cancelled["id"]  # no second
+    server.cancel(cancelled)
     refused = server.ask("POST", "/api/builds", {"model": model, "mean": "--help"})[1]
     assert server.build(refused)["error"].startswith("--mean is '--help'")
     assert not is_alive(pid)
-    done = server.build(server.ask("POST", "/api/builds", {"model": model, "std": "9"})[1])
+    done = server.built(model=model, std="9")
 
-    _, pid = frozen_build(server, model)
+    server.stuck_build(classifier)
+    processes = [job_of(server), *children_of(server.process.pid)]
     server.stop()
-    os.kill(pid, signal.SIGCONT)
     server = serve()
-    states = [build["state"] for build in server.ask("GET", "/api/state")[1]["builds"]]
+    states = [build["state"] for build in server.listed("builds")]
     assert states == ["interrupted", "done", "failed", "cancelled", "failed"]
-    wait_until(lambda: not is_alive(pid))
+    wait_until(lambda: not any(map(is_alive, processes)))
 
     kept = server.ask("GET", f"/api/builds/{done['id']}/files/model.knap")[1]
     monkeypatch.chdir(server.workspace)

@@ -53,7 +53,7 @@ def test_a_slow_upload_holds_convert_and_a_broken_one_keeps_nothing(user, build,
     user.field("model-chosen").select_option(str(build["form"]["model"]))
     assert user.button("Convert").is_enabled()
     before, held = user.server.listed("photos"), []
-    user.page.route("**/api/batches/*/2.png", lambda route: held.append(route))
+    user.page.route("**/api/batches/*/2.png", lambda route: held.append(route), times=1)
     with user.page.expect_request("**/2.png"):
         user.field("photos").set_input_files(sorted(photos.iterdir()))
     user.sees("Uploading 3 of 4")
@@ -61,7 +61,8 @@ def test_a_slow_upload_holds_convert_and_a_broken_one_keeps_nothing(user, build,
     assert user.server.listed("photos") == before
 
     user.page.context.set_offline(True)
-    user.page.unroute("**/api/batches/*/2.png")
+    user.page.route("**/api/batches/*/2.png", lambda route: route.abort(), times=2)
+    held[0].abort()
     user.sees("The upload was interrupted")
     user.page.context.set_offline(False)
     assert user.button("Convert").is_disabled()
@@ -69,5 +70,5 @@ def test_a_slow_upload_holds_convert_and_a_broken_one_keeps_nothing(user, build,
 
     user.page.route("**/api/batches/*/1.png", lambda route: route.abort(), times=1)
     user.button("Try again").click()
-    user.sees("Its files")
+    user.sees("Its files", "summary")
     assert names_in(user, "photos", "photos") == [f"{n}.png" for n in range(4)]

@@ -11,7 +11,7 @@ from tests.cli.workbench.driver import HOSTILE
 from tests.samples import model_of, save
 
 # Three words in a row, two of them in lower case, or two words that end a sentence.
-SENTENCE = re.compile(r"\b[A-Za-z]+,? [a-z]+,? [a-z]+\b|\b[A-Za-z]+ [a-z]{2,}[.:](?!\S)")
+SENTENCE = re.compile(r"\b[A-Za-z]+,? [a-z]+ [a-z]+\b|\b[A-Za-z]+ [a-z]{2,}[.:。](?![a-z])")
 FLAG = re.compile(r"(?<![\w-])--[a-z]")
 TEXTS = """() => [document.body.innerText,
   ...[...document.querySelectorAll("[placeholder], [title], [aria-label], [alt]")]
@@ -24,7 +24,7 @@ def faults_on(page):
     return {line for line in lines if SENTENCE.search(line) or FLAG.search(line)}
 
 
-def test_no_view_has_an_english_sentence_in_chinese(user, build, photos, tmp_path):
+def test_no_view_has_an_english_sentence_in_chinese(user, build, classifier, photos, tmp_path):
     page, server = user.page, user.server
     nodes = [
         helper.make_node("Conv", ["x", "w"], ["wide"], "strided", strides=[9, 9]),
@@ -52,13 +52,16 @@ def test_no_view_has_an_english_sentence_in_chinese(user, build, photos, tmp_pat
     user.field("mean").fill("")
     user.field("time_budget").fill("")
     user.button("开始转换").click()
-    page.locator(".stage").first.wait_for()
-    while not page.get_by_role("tab").count():
-        faults |= faults_on(page)
-        assert not page.locator(".build > .card .error").count()
-        page.wait_for_timeout(200)
+    odd = user.finished()
+    assert odd["state"] == "done"
+    user.open(server.stuck_build(classifier))
+    page.locator(".stage").wait_for()
+    faults |= faults_on(page)
+    user.button("取消").click()
+    user.sees("已取消。")
+    faults |= faults_on(page)
 
-    for each in (server.listed("builds")[0], build):
+    for each in (odd, build):
         user.open(each)
         for tab in page.get_by_role("tab").all():
             tab.click()
@@ -76,4 +79,4 @@ def test_every_text_of_the_page_has_its_chinese():
     used = set(re.findall(r'"((?:\d\. |\{0\} )?[A-Z][a-z ][^"\n]*|\{0\} [a-z][^"\n]*)"', code))
     assert len(used) > 150
     missing = {text for text in used if not re.search(re.escape(f'"{text}":') + r'\s+"', known)}
-    assert missing == {"Box", "Rotated", "Files", "Content-Type"}
+    assert missing == {"Box", "Rotated", "Files", "Content-Type", "Softmax=cpu"}

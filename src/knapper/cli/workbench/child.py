@@ -1,13 +1,12 @@
-"""Does one job, and ends with the server, which holds its input open.
+"""A job's process. It sends its progress and then its outcome, and ends with the server."""
 
-It reads the job as a line of JSON, and writes such lines: its progress, and then its outcome.
-"""
-
-import json
+import multiprocessing
 import os
 import signal
 import sys
+import tempfile
 import threading
+from multiprocessing.connection import Connection
 from typing import Any
 
 from knapper.cli.workbench import work
@@ -16,26 +15,23 @@ from knapper.core.progress import Progress
 from knapper.core.results import as_json
 
 
-def _end_with_the_server() -> None:
-    while os.read(0, 1):
-        pass
+def do(
+    function: str, arguments: dict[str, Any], root: str, scratch: str, log: str, pipe: Connection
+) -> None:
     if sys.platform != "win32":
-        os.killpg(0, signal.SIGKILL)
-    os._exit(1)
-
-
-def _main() -> None:
-    name, arguments = json.loads(sys.stdin.readline())
+        os.setsid()  # so that a cancel also ends the vendor's compiler
     threading.Thread(target=_end_with_the_server, daemon=True).start()
-    lines = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # what libraries print must not get among the lines
+    os.chdir(root)
+    os.environ["TMPDIR"] = tempfile.tempdir = scratch
+    for stream in (1, 2):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT), stream)
 
     def send(**message: Any) -> None:
-        print(json.dumps(as_json(message)), file=lines, flush=True)
+        pipe.send(as_json(message))
 
     progress = Progress(lambda stage, done, total: send(description=stage, done=done, total=total))
     try:
-        send(state="done", result=getattr(work, name)(progress, **arguments))
+        send(state="done", result=getattr(work, function)(progress, **arguments))
     except RefusalError as refusal:
         send(state="failed", error=str(refusal), verdict="refused")
     except KnapperError as failure:
@@ -44,5 +40,10 @@ def _main() -> None:
         send(state="failed", error="The memory ran out. Check the model's input shape.")
 
 
-if __name__ == "__main__":
-    _main()
+def _end_with_the_server() -> None:
+    server = multiprocessing.parent_process()
+    assert server
+    server.join()
+    if sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)

@@ -1,77 +1,83 @@
 """The API's calls in child processes, so that a crash or a cancel costs the server nothing."""
 
-import json
+import multiprocessing
 import os
-import subprocess
+import signal
 import sys
 import tempfile
 import threading
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext, suppress
-from typing import IO, Any
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
 
+from knapper.cli.workbench import child
 from knapper.cli.workbench.workspace import Item, Workspace
 from knapper.core.errors import KnapperError
 
 _LOG_BYTES = 3000
+
+if sys.platform == "linux":
+    # Importing the converter takes longer than checking a small model, so it is done once.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # its thread would make forking unsafe
+    _PROCESSES = multiprocessing.get_context("forkserver")
+    _PROCESSES.set_forkserver_preload(
+        [child.__name__, "knapper.api.converting", "knapper.api.previewing"]
+    )
+else:
+    _PROCESSES = multiprocessing.get_context("spawn")
 
 
 class Job:
     """`function` is one of the module `work`."""
 
     def __init__(self, workspace: Workspace, function: str, **arguments: Any) -> None:
-        self._workspace, self._call = workspace, [function, arguments]
-        self._process: subprocess.Popen[bytes] | None = None
-        self._starting = threading.Lock()
+        self._workspace, self._call = workspace, (function, arguments)
+        self._process: BaseProcess | None = None
         self.is_cancelled = False
         self.stages: list[Item] = []
 
     def run(self) -> Item:
         """The outcome has a `state`, and a `result` or an `error`."""
-        with tempfile.TemporaryFile(dir=self._workspace.scratch) as log:
-            with self._starting:
-                if self.is_cancelled:
-                    return {"state": "cancelled"}
-                self._process = process = self._start(log)
-            with process:
-                outcome = self._follow(process)
-                status = process.wait()
-            log.seek(max(log.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
-            crash = f"The work crashed, with status {status}."
-            said = log.read().decode(errors="replace")
+        if self.is_cancelled:
+            return {"state": "cancelled"}
+        with tempfile.TemporaryDirectory(
+            dir=self._workspace.scratch, ignore_cleanup_errors=True
+        ) as scratch:
+            (log := Path(scratch, "log")).touch()
+            ours, theirs = _PROCESSES.Pipe(duplex=False)
+            given = (*self._call, str(self._workspace.root), scratch, str(log), theirs)
+            process = _PROCESSES.Process(target=child.do, args=given, daemon=True)
+            with ours:
+                with theirs:
+                    process.start()
+                self._process = process
+                if self.is_cancelled:  # while it started
+                    self.cancel()
+                outcome = self._follow(ours)
+            process.join()
+            self._process = None
+            said = log.read_bytes()[-_LOG_BYTES:].decode(errors="replace")
+        crash = f"The work crashed, with status {process.exitcode}."
         return outcome or {"state": "failed", "error": crash, "log": said}
 
-    def _start(self, log: IO[bytes]) -> subprocess.Popen[bytes]:
-        scratch = str(self._workspace.scratch)
-        return subprocess.Popen(
-            [sys.executable, "-m", "knapper.cli.workbench.child"],
-            cwd=self._workspace.root,
-            env=os.environ | {"TMPDIR": scratch, "PYTHONUTF8": "1", "KNAPPER_LANG": "en"},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            start_new_session=True,
-        )
-
-    def _follow(self, process: subprocess.Popen[bytes]) -> Item | None:
-        assert process.stdin and process.stdout
-        with suppress(BrokenPipeError, ValueError):  # it may be killed at any point
-            process.stdin.write(json.dumps(self._call).encode() + b"\n")
-            process.stdin.flush()
-            for message in map(json.loads, process.stdout):
-                if "state" in message:
-                    return message
+    def _follow(self, pipe: Connection) -> Item | None:
+        try:
+            while "state" not in (message := pipe.recv()):
                 self.stages = [*(self.stages[:-1] if message["done"] else self.stages), message]
-        return None
+        except (EOFError, OSError):  # it may be killed at any point
+            return None
+        return message
 
     def cancel(self) -> None:
-        with self._starting, suppress(ProcessLookupError):
-            self.is_cancelled = True
-            if self._process and self._process.poll() is None:
-                if sys.platform == "win32":
-                    self._process.kill()
-                else:
-                    os.killpg(self._process.pid, 9)
+        self.is_cancelled = True
+        if (process := self._process) and process.pid:
+            process.kill()
+            if sys.platform != "win32":
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
 class Background:

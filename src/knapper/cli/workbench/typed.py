@@ -12,6 +12,7 @@ def shapes(text: str) -> list[str]:
     text = text.translate(_PUNCTUATION)
     if re.fullmatch(r"\d+(\s+\d+){2,}", text):
         return ["x".join(text.split())]
+    text = re.sub(r"^[\[(]\s*([\[(].*[\])])\s*[\])]$", r"\1", text)  # a list of lists
     text = re.sub(r"[\[(]([-\d\s,xX*]+)[\])]\s*[,;]?", lambda found: _joined(found[1]) + " ", text)
     text = re.sub(r"\s*=\s*|(?<=\d)\s*[xX*,]\s*(?=-?\d)", lambda found: found[0].strip(), text)
     words = re.split(r"[,;]?\s+|(?<=\d)[,;](?=[^\s,;]*=)|(?<=\d);(?=\d)", text.strip(" ,;"))

@@ -67,8 +67,10 @@ def deploy(
 
     archive, samples = Path(output), Path(dataset) if dataset else None
     with tempfile.TemporaryDirectory() as scratch:
-        folder, accepts = Path(scratch, archive.stem), given.get("accept_loss", False)
-        result = deploying.deploy(knapper.load(model), folder, None, samples, accepts, progress)
+        folder = Path(scratch, archive.stem)
+        result = deploying.deploy(
+            knapper.load(model), folder, dataset=samples, progress=progress, **given
+        )
         packed = shutil.make_archive(str(folder), "zip", scratch, folder.name)
         with drafting(archive) as draft:
             shutil.move(packed, draft)

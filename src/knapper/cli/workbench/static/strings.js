@@ -83,7 +83,7 @@ Object.assign(CHINESE, {
 
   // A build.
   "Change the settings": "修改设置", "Delete this build and its files?": "删除此次转换及其文件？", "rebuilt from #{0}": "基于 #{0}",
-  "Try a photo": "试用图片", "Score it": "评测", "Compare": "对比", "Download": "下载", "Rebuild": "重新转换", "Clear": "清除",
+  "Try a photo": "试用图片", "Score it": "评测", "Compare": "对比", "Download": "下载", "Rebuild": "重新转换",
   "Compare with": "对比对象", "Finish another build, to compare it with this one.": "再完成一次转换后即可对比。",
   "Score both builds on the same labelled photos, to compare their scores here.": "用同一批带标注的图片评测两次转换，即可在此对比得分。",
 
@@ -117,7 +117,7 @@ Object.assign(CHINESE, {
   "A standard quantized ONNX graph.": "标准的量化 ONNX 模型。", "This build's report, as one page.": "本次转换的单页报告。",
   "For the simulator, from Python or C. Rockchip's runtime doesn't load it.": "用于在 Python 或 C 中仿真，Rockchip 运行时无法加载。",
   "Rockchip's toolkit is not installed. In a terminal, run `knapper vendor install`.":
-    "尚未安装 Rockchip 工具包。请在终端运行 `knapper vendor install`。",
+    "尚未安装 Rockchip 工具链。请在终端运行 `knapper vendor install`。",
   "This needs a build with a recipe. Change the settings, and choose one.": "需要带预设的转换。请修改设置并选择预设。",
   "Verified. In Rockchip's simulator, the compiled model gives this build's results.": "已验证。编译后的模型在 Rockchip 仿真器中的结果与本次转换一致。",
   "Not verified. The model has compiled, but its results could not be confirmed.": "未验证。模型已编译，但其结果未能确认。",
