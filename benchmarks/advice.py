@@ -26,6 +26,18 @@ def convert_to(source: Path, files: converting.Files, **options) -> knapper.Mode
     return converting.convert(Request(source, given=options), files)
 
 
+def recovery(before, after) -> tuple[float, str]:
+    """The share of the loss that is gone: of the score, or without one of the noise's power."""
+    metric = next((e for e in (*METRICS, "agreement") if getattr(before, e) is not None), None)
+    if metric is None:
+        old, new = (min(output.sqnr_db for output in each.outputs) for each in (before, after))
+        return 1 - 10 ** ((old - new) / 10), f"SQNR {old:.1f} to {new:.1f} dB"
+    old, new = getattr(before, metric), getattr(after, metric)
+    whole = 100 if metric == "agreement" else getattr(before.float, metric)
+    share = (new - old) / (whole - old) if whole > old else 1
+    return share, f"{metric} {old:.1f} to {new:.1f} of {whole:.1f}"
+
+
 def measure(name: str, folder: Path, photos: int | None) -> bool:
     shipped, report, settings = CONVOLUTIONAL[name](), folder / "r.html", folder / "s.yaml"
     dataset = shipped.entries("calibration")[:50]
@@ -43,16 +55,13 @@ def measure(name: str, folder: Path, photos: int | None) -> bool:
     labels = None if name in UNLABELLED else LABELS[shipped.pictures]
     before = fast.evaluate(tests, labels, original=shipped.source)
     after = rebuilt.evaluate(tests, labels, original=None if labels else shipped.source)
-    metric = next(e for e in (*METRICS, "agreement") if getattr(before, e) is not None)
-    whole = getattr(before.float, metric) if labels else 100
-    scores = [getattr(each, metric) for each in (before, after)]
-    recovered = (scores[1] - scores[0]) / (whole - scores[0]) if whole > scores[0] else 1
+    recovered, change = recovery(before, after)
     times = [each.conversion.quantization.times.build_ms for each in (fast, rebuilt)]
     verdict = rebuilt.export(folder / "m.rknn").verdict
     print(
-        f"{name}: {len(top['tensors'])} ticks, {top['gain_db']:+.1f} dB; {metric} {scores[0]:.1f} "
-        f"to {scores[1]:.1f} of {whole:.1f} on {len(tests)} photos, {recovered:.0%} of the loss; "
-        f"an estimated {times[0]:.2f} to {times[1]:.2f} ms; {verdict}"
+        f"{name}: {len(top['tensors'])} ticks, {top['gain_db']:+.1f} dB; {change} on {len(tests)} "
+        f"photos, {recovered:.0%} of the loss; an estimated {times[0]:.2f} to {times[1]:.2f} ms; "
+        f"{verdict}"
     )
     return verdict == "verified" and recovered >= LEAST_RECOVERED.get(name, recovered)
 

@@ -10,6 +10,7 @@ from knapper.compiler import pipeline
 from knapper.compiler.advice import advise
 from knapper.compiler.conversion import Conversion
 from knapper.compiler.partition.requests import keys_of
+from knapper.core.errors import DataError
 from knapper.core.inputs import InputSpec
 from knapper.core.options import BuildOptions, DatasetSource, ImportOptions
 from knapper.core.progress import Progress
@@ -40,8 +41,17 @@ class Build:
     def analyze(
         self, sample: Sample, dump: Callable[[int, str, Trace], None], progress: Progress
     ) -> AnalyzeResult:
-        advice = advise(self._conversion.job, progress)
+        advice, notices = None, []
+        try:
+            if not self._conversion.outcome.effects:
+                advice = advise(self._conversion.job, progress)
+        except DataError:
+            notices.append(
+                "The calibration samples can't be read any more, so the layers are ranked by "
+                "their own error, which says little about their effect on the outputs."
+            )
         analysis = layer_errors.analyze(self._conversion, [sample], dump, progress, advice=advice)
+        analysis.notices += notices
         return result_of(analysis, ["the given sample"], with_files=True)
 
 

@@ -128,8 +128,10 @@ def _agreement(conversion: Conversion) -> Facts | None:
                 (rejoined(pieces, original(sample)), rejoined(pieces, session.run(sample)), sample)
                 for sample in map(dataset.__getitem__, picks)
             )
+    if found is None:
+        return None
     names = "/".join(Path(dataset.name_of(index)).name for index in picks)
-    return found and as_json(found) | {"samples_key": zlib.crc32(names.encode(errors="replace"))}
+    return {**as_json(found), "samples_key": zlib.crc32(names.encode(errors="replace"))}
 
 
 def _nodes(

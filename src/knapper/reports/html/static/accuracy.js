@@ -66,7 +66,7 @@ function suggestionsCard(facts, page) {
     [signed(1000 * each.added_ms, duration), el("div.hint", signed(each.added_ms / facts.estimate.latency_ms, percent))],
   ]);
   return card("What gains most from 16 bits",
-    hint(t("Best first, by the effect on the outputs. Each suggestion has the neighbours that it needs, and adds to those above it. The gains are simulated on {0} sample(s).",
+    hint(t("In the order to take them, by their effect on the outputs. Each suggestion has the neighbours that it needs, and adds to those above it. The gains are simulated on {0} sample(s).",
       facts.advice.sample_count)),
     table(["", "Layers", "Outputs' SQNR", "Estimated time"], rows, 2));
 }
@@ -100,7 +100,7 @@ function wideLayersCard(facts, page) {
       [layerLink(layer, page), hint(`${layer.op}, ${layer.dtype}`)], duration(layer.time_us), layerTick(facts, page, layer, "narrow"),
     ]);
   return rows.length > 0 && card("Layers in 16 bits",
-    hint(t("The slowest first. In 8 bits they are faster and less exact.")),
+    hint(t("The slowest first. In 8 bits they are usually faster, and less exact.")),
     table(["Layer", "Estimated time", ""], rows, 1));
 }
 

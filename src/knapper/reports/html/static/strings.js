@@ -56,8 +56,8 @@ const CHINESE = {
     "请把这几行加到 --save-settings 所写文件的末尾，再用 --settings 转换。",
   "Also give --io float16.": "同时加上 --io float16。",
   "What gains most from 16 bits": "改用 16 位收益最大的层", "Outputs' SQNR": "输出信噪比",
-  "Best first, by the effect on the outputs. Each suggestion has the neighbours that it needs, and adds to those above it. The gains are simulated on {0} sample(s).":
-    "按对输出的影响从大到小排列。每条建议都已包含所需的相邻层，并叠加在上面各条之上。收益由 {0} 个样本仿真得出。",
+  "In the order to take them, by their effect on the outputs. Each suggestion has the neighbours that it needs, and adds to those above it. The gains are simulated on {0} sample(s).":
+    "依据对输出的影响，按建议采用的先后排列。每条建议都已包含所需的相邻层，并叠加在上面各条之上。收益由 {0} 个样本仿真得出。",
   "float16 inputs and outputs. A C program must treat them as such.": "输入和输出改为 float16，C 程序须按此类型读写。",
   "This build is from an older Knapper. Convert the model again to get suggestions.":
     "此次转换来自旧版 Knapper。重新转换模型即可得到建议。",
@@ -69,7 +69,7 @@ const CHINESE = {
   "The outputs' simulated SQNR with fewer or more layers in 16 bits. Click a point to choose it.":
     "16 位的层减少或增多时，输出的仿真信噪比。点击一个点即可选用。",
   "The ticked layers are not a point on this curve.": "所勾选的层不对应曲线上的任何一点。",
-  "Layers in 16 bits": "16 位的层", "The slowest first. In 8 bits they are faster and less exact.": "最慢的排在最前。改回 8 位会更快，但精度更低。",
+  "Layers in 16 bits": "16 位的层", "The slowest first. In 8 bits they are usually faster, and less exact.": "最慢的排在最前。改回 8 位通常更快，但精度更低。",
   "The layers whose rounding matters most": "舍入影响最大的层",
   "The outputs' SQNR if only this layer's result were rounded. The result has 16 bits only if the layers that read it have them too.":
     "仅对该层的结果做舍入时，输出的信噪比。只有读取该结果的层也是 16 位，该结果才是 16 位。",
