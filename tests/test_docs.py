@@ -4,10 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from knapper.core.translation import CHINESE
 from scripts import options_page
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("README*.md"), *sorted((ROOT / "docs").rglob("*.md"))]
+TRANSLATIONS = sorted((ROOT / "docs").rglob("*.zh-CN.md"))
 
 
 def prose(page):
@@ -32,7 +34,18 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert set((ROOT / "docs").rglob("*.md")) <= {file for file, _ in links(ROOT / "README.md")}
+    for page in (ROOT / "docs").rglob("*.md"):
+        readme = ROOT / ("README.zh-CN.md" if page in TRANSLATIONS else "README.md")
+        assert page in {file for file, _ in links(readme)}
+
+
+@pytest.mark.parametrize("page", TRANSLATIONS, ids=lambda page: page.name)
+def test_a_translation_has_the_commands_code_and_links_of_its_original(page):
+    def code(page):
+        body = page.read_text("utf-8").split("\n\n", 2)[2]  # after the title and the note
+        return re.findall(r"```.*?```|`[^`]*`|\]\([^)]*\)", body, re.S)
+
+    assert code(page) == code(page.with_name(page.name.replace(".zh-CN", "")))
 
 
 def sources():
@@ -59,6 +72,13 @@ def test_troubleshooting_quotes_real_messages():
     quoted = re.findall(r'"([^"]+)"', prose(ROOT / "docs/start/troubleshooting.md"))
     assert len(quoted) > 20
     assert [each for each in quoted if each not in messages] == []
+
+
+def test_the_chinese_troubleshooting_quotes_real_translations():
+    catalogue = CHINESE.read_text("utf-8")
+    quoted = re.findall("“(.*?)”", prose(ROOT / "docs/start/troubleshooting.zh-CN.md"))
+    assert len(quoted) > 20
+    assert [each for each in quoted if each not in catalogue] == []
 
 
 def test_the_options_page_is_current():

@@ -6,7 +6,7 @@ messages and those of the C++ library are translated like any other.
 
 import os
 from collections.abc import Collection
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,7 @@ def translate(text: str, language: str) -> str:
         return text
     if language != "zh":
         raise OptionError(f"The language is {language!r}. Give en or zh.")
-    return _chinese().translate(text)
+    return _in_chinese(text)
 
 
 def translate_fields(data: Any, fields: Collection[str], language: str) -> Any:
@@ -47,6 +47,11 @@ def chosen_language() -> str:
     if language not in ("en", "zh"):
         raise OptionError(f"KNAPPER_LANG is {value!r}. Give en or zh.")
     return language
+
+
+@lru_cache(maxsize=4096)
+def _in_chinese(text: str) -> str:
+    return _chinese().translate(text)
 
 
 @cache

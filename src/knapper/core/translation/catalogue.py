@@ -5,7 +5,7 @@ Of the ways to read a text, the one wins whose templates account for most of its
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from knapper.core.translation.template import FULL_STOP, Template, inside_quotes, is_prose
@@ -32,6 +32,7 @@ _MOST_STEPS = 3000
 class _Reading(NamedTuple):
     text: str
     explained: int = 0  # the English characters that templates account for
+    is_complete: bool = True  # no English prose is left
 
 
 class Catalogue:
@@ -53,9 +54,12 @@ class Catalogue:
     def translate(self, text: str) -> str:
         return _Search(self).read(text, takes_a_word=True, depth=0).text
 
-    def candidates(self, text: str) -> Iterator[Template]:
-        for word in dict.fromkeys([*_WORD.findall(text.lower()), ""]):
-            yield from self._index.get(word, ())
+    def candidates(self, text: str) -> list[Template]:
+        """The longest first, but one that opens with a placeholder may be inside another."""
+        words = dict.fromkeys([*_WORD.findall(text.lower()), ""])
+        filed = (template for word in words for template in self._index.get(word, ()))
+        possible = [template for template in filed if template.may_fit(text)]
+        return sorted(possible, key=lambda each: (not each.literals[0], -each.size))
 
 
 def _whole_words(template: Template) -> list[str]:
@@ -68,103 +72,128 @@ class _Search:
         self._catalogue, self._steps = catalogue, 0
         self._known: dict[tuple[str, bool], _Reading] = {}
 
-    def read(self, text: str, takes_a_word: bool, depth: int) -> _Reading:
-        if depth > _DEEPEST or not re.search("[A-Za-z]", text):
-            return _Reading(text)
-        if (text, takes_a_word) not in self._known:
-            found = self._in_pieces(text, takes_a_word, depth, level=0)
-            self._known[text, takes_a_word] = found if found.explained else _Reading(text)
-        return self._known[text, takes_a_word]
-
-    def _in_pieces(self, text: str, takes_a_word: bool, depth: int, level: int) -> _Reading:
-        """Each run of pieces is one template, or a piece that comes apart further."""
-        if level == len(_BREAKS):
-            return _Reading(text)
+    def read(self, text: str, takes_a_word: bool, depth: int, level: int = 0) -> _Reading:
+        """Each run of pieces is one template, or a piece that comes apart at the next level."""
+        if depth > _DEEPEST or level == len(_BREAKS) or not re.search("[A-Za-z]", text):
+            return _unchanged(text)
         pieces, gaps = _split(text, _BREAKS[level])
         # For each number of pieces: its best score, where its last run starts, and that run.
         best = [(0, 0, _Reading(""))]
-        for end in range(1, len(pieces) + 1):
+        for last, piece in enumerate(pieces):
             if depth == level == 0:
                 self._steps = 0
-            piece = pieces[end - 1]
-            finer = self._in_pieces(piece, takes_a_word, depth, level + 1)
-            options = []
-            for start in range(end - 1, max(end - _MOST_PIECES, 0) - 1, -1):
-                piece = piece if start == end - 1 else pieces[start] + gaps[start] + piece
-                found = self._whole(piece, takes_a_word, depth)
-                if start == end - 1:
-                    found = max(found, finer, key=lambda each: each.explained)
-                elif not found.explained:
-                    continue
-                swallowed = sum(map(len, gaps[start : end - 1])) * (level == 0)
-                options.append((best[start][0] + found.explained - swallowed, start, found))
+            found = self._as_one(piece, takes_a_word, depth)
+            if not (found.explained and found.is_complete):
+                finer = self.read(piece, takes_a_word, depth, level + 1)
+                found = max(found, finer, key=lambda each: (each.explained, each.is_complete))
+            options = [(best[last][0] + found.explained, last, found)]
+            # A path may hold a full stop, but not between two sentences that are known.
+            is_settled = level == 0 and all(
+                each.explained and each.is_complete for each in (found, best[last][2])
+            )
+            for first in [] if is_settled else range(last - 1, max(last - _MOST_PIECES, -1), -1):
+                piece = pieces[first] + gaps[first] + piece
+                if (found := self._as_one(piece, takes_a_word, depth)).explained:
+                    swallowed = sum(map(len, gaps[first:last])) * (level == 0)
+                    options.append((best[first][0] + found.explained - swallowed, first, found))
             best.append(max(options, key=lambda option: option[0]))
         runs, end = [], len(pieces)
         while end:
             runs.append((best[end][2], gaps[end - 1]))
             end = best[end][1]
         # Commas are everywhere, so they part only a list of what is known.
-        if level == 2 and any(not run.explained and is_prose(run.text) for run, _ in runs):
-            return _Reading(text)
+        if level == 2 and not all(run.is_complete for run, _ in runs):
+            return _unchanged(text)
         return _joined(runs[::-1])
 
-    def _whole(self, text: str, takes_a_word: bool, depth: int) -> _Reading:
+    def _as_one(self, text: str, takes_a_word: bool, depth: int) -> _Reading:
         bare, stop = text.removesuffix("."), FULL_STOP * text.endswith(".")
         if takes_a_word and bare in self._catalogue.words:
             return _Reading(self._catalogue.words[bare] + stop, len(bare))
+        if len(text) > _LONGEST or not (" " in text or stop):
+            return _unchanged(text)
+        if (key := (bare, takes_a_word)) not in self._known:
+            self._known[key] = self._best_fit(bare, takes_a_word, depth)
+        found = self._known[key]
+        return found._replace(text=found.text + stop) if found.explained else _unchanged(text)
+
+    def _best_fit(self, text: str, takes_a_word: bool, depth: int) -> _Reading:
         best = _Reading(text)
-        if len(text) > _LONGEST or " " not in text + " " * bool(stop):
-            return best
-        for template in self._catalogue.candidates(bare):
-            if self._steps > _MOST_STEPS:
-                break
-            for values in template.fits(bare):
+        for template in self._catalogue.candidates(text) if self._steps < _MOST_STEPS else ():
+            for values in template.fits(text):
                 self._steps += 1
                 found = self._filled(template, values, takes_a_word, depth)
                 if found and found.explained > best.explained:
-                    best = _Reading(found.text + stop, found.explained)
+                    best = found
+            if best.explained and best.is_complete:
+                break
         return best
 
     def _filled(
         self, template: Template, values: dict[str, str], takes_a_word: bool, depth: int
     ) -> _Reading | None:
         # What only joins its values, as "{a} and {b}" does, holds words where words are expected.
-        joins = template.letters <= _TINY and "before" in values
-        inner = {
-            name: _Reading(value)
-            if template.is_verbatim(name)
-            else self.read(
-                value, template.takes_a_word(name) or (joins and takes_a_word), depth + 1
-            )
-            for name, value in values.items()
-        }
-        explained = sum(each.explained for each in inner.values())
-        if not (template.letters or explained):
+        joins_words = takes_a_word and template.letters <= _TINY and "before" in values
+        if template.letters <= _WEAK and _cuts_across(template, values):
             return None
-        if values and template.letters <= _WEAK:
-            left = {name: values[name] for name, each in inner.items() if not each.explained}
-            if _is_chance(template, left, is_nested=depth > 0):
+        inner = {}
+        for name, value in values.items():
+            if template.is_verbatim(name):
+                inner[name] = _unchanged(value)
+            else:
+                inner[name] = self.read(
+                    value, joins_words or template.takes_a_word(name), depth + 1
+                )
+            is_known = inner[name].explained and inner[name].is_complete
+            if template.letters <= _WEAK and not is_known and _is_misread(template, name, value):
                 return None
+        explained = sum(each.explained for each in inner.values())
+        if not explained and values and _says_too_little(template, values, is_nested=depth > 0):
+            return None
         text = template.fill({name: each.text for name, each in inner.items()})
-        return _Reading(text, template.size + explained)
+        is_complete = all(each.is_complete for each in inner.values())
+        return _Reading(text, template.size + explained, is_complete)
 
 
-def _is_chance(template: Template, untranslated: dict[str, str], is_nested: bool) -> bool:
-    """Whether a weak template fits what is really a file's name, or another's sentence."""
-    is_tiny, has_an_opening, words = template.letters <= _TINY, bool(template.literals[0]), 0
-    for name, value in untranslated.items():
-        is_a_file = bool(_FILE_NAME.search(value))
-        if template.is_verbatim(name) and (is_a_file or "/" in value):
-            continue
-        if has_an_opening and (template.is_a_path(name) or template.is_set_off(name)):
-            continue
-        if is_a_file and is_tiny and name == template.names[-1] and not template.literals[-1]:
-            return True
-        if is_prose(value) and not (is_a_file or template.is_set_off(name)):
-            return True
-        words += value.isalpha() and not value.isupper()
-    is_a_choice = is_nested and "before" in template.names  # such as "stretch or crop"
-    return is_tiny and words == len(template.names) and not is_a_choice
+def _unchanged(text: str) -> _Reading:
+    return _Reading(text, 0, not is_prose(text))
+
+
+def _cuts_across(template: Template, values: dict[str, str]) -> bool:
+    """Brackets and colons part a text more strongly than a few small words do."""
+    if template.names and template.literals[1].startswith("%") and " " in values[template.names[0]]:
+        return True
+    has_a_colon = any(":" in literal for literal in template.literals)
+    return any(
+        value.count("(") != value.count(")") or (": " in value and not has_a_colon)
+        for name, value in values.items()
+        if not (template.is_set_off(name) or (template.literals[0] and template.is_verbatim(name)))
+    )
+
+
+def _is_misread(template: Template, name: str, value: str) -> bool:
+    """Whether a weak template's value is really the rest of a file's name, or of a sentence."""
+    is_a_file = bool(_FILE_NAME.search(value))
+    if template.is_verbatim(name) and (is_a_file or "/" in value) and ": " not in value:
+        return False
+    if template.literals[0] and (template.is_a_path(name) or template.is_set_off(name)):
+        return False
+    if is_a_file:
+        return (
+            template.letters <= _TINY and name == template.names[-1] and not template.literals[-1]
+        )
+    is_a_pronoun = value in ("This", "That", "It", "There")
+    return is_a_pronoun or (is_prose(value) and not template.is_set_off(name))
+
+
+def _says_too_little(template: Template, values: dict[str, str], is_nested: bool) -> bool:
+    """As "core {number}" does about "core dumped"."""
+    if not template.letters:
+        return True
+    is_a_choice = is_nested and "before" in values  # such as "stretch or crop"
+    is_a_path = template.literals[0] and any(map(template.is_a_path, values))
+    only_words = all(value.isalpha() and not value.isupper() for value in values.values())
+    return template.letters <= _TINY and only_words and not (is_a_choice or is_a_path)
 
 
 def _split(text: str, breaks: re.Pattern[str]) -> tuple[list[str], list[str]]:
@@ -190,4 +219,5 @@ def _joined(runs: list[tuple[_Reading, str]]) -> _Reading:
         elif run.explained or following.explained:
             gap = _WIDE.get(gap, gap)
         parts += [run.text, gap]
-    return _Reading("".join(parts), sum(run.explained for run, _ in runs))
+    explained = sum(run.explained for run, _ in runs)
+    return _Reading("".join(parts), explained, all(run.is_complete for run, _ in runs))

@@ -9,6 +9,7 @@ from string import Formatter
 QUOTED = re.compile(r"""(?<![\w'])'(?:[^']|(?<=\w)'(?=\w)){0,300}?'(?!\w)|`[^`]*`|"[^"]{0,300}\"""")
 FULL_STOP = "。"
 _HAN = re.compile("[\u4e00-\u9fff]")
+_ORDINARY_WORD = re.compile(r"\(?([A-Za-z][a-z]+|a)('[a-z]+|(-[a-z]+)+|\(s\))?[),.:;?]*")
 _WIDE_MARKS = "、。（），：；？"
 
 # A placeholder's name says what it holds: the user's own text, or one of Knapper's single words.
@@ -30,8 +31,7 @@ def placeholders(template: str) -> list[str]:
 def is_prose(text: str) -> bool:
     """Whether an ordinary word stands beside something else, outside quotes and code."""
     parts = QUOTED.sub("0", text).split()
-    word = r"\(?([A-Za-z][a-z]+|a)('[a-z]+|(-[a-z]+)+|\(s\))?[),.:;?]*"
-    return len(parts) > 1 and any(re.fullmatch(word, part) for part in parts)
+    return len(parts) > 1 and any(map(_ORDINARY_WORD.fullmatch, parts))
 
 
 class Template:
@@ -63,6 +63,9 @@ class Template:
     def is_set_off(self, name: str) -> bool:
         """By a colon or brackets, so that it may be in English without spoiling the rest."""
         return self.literals[self.names.index(name)].endswith((": ", "("))
+
+    def may_fit(self, text: str) -> bool:
+        return len(text) >= self.size and all(each[1:] in text for each in self.literals)
 
     def fits(self, text: str) -> Iterator[dict[str, str]]:
         """The ways to fill the placeholders that give `text`, but for its first letter's case."""

@@ -92,7 +92,7 @@ class Repairer:
             trial = self._tried(remedy, faulty, self._baselines)
             if trial.built or trial.blamed_rules != faulty.blamed_rules:
                 return self._kept(trial, faulty, fault, remedy, "that rule")
-        self._progress.stage(f"Finding the place of a fault: {fault.text[:60]}")
+        self._progress.stage("Finding the place of a fault")
         places = self._narrowed(faulty, fault)
         name = _name_of(places[-1][0].piece, fault)
         self._progress.stage(f"Trying remedies at {name}")
