@@ -65,7 +65,7 @@ class Driver:
 
     def make(self, suffix, folder):
         card = self.page.locator(f".offer[data-key={suffix}]")
-        card.get_by_role("button", name="Make it").click()
+        card.locator(".heading button").click()
         return self.download(card.get_by_role("link").first, folder)
 
 

@@ -91,7 +91,7 @@ def test_an_export_runs_once_and_keeps_its_verdict(vendor_python, user, build, t
         user.server.build(build["id"])["tasks"]["rknn"]["started"]
         == task["tasks"]["rknn"]["started"]
     )
-    file = user.download(user.page.locator(f"{card} a"), tmp_path)
+    file = user.download(user.page.locator(f"{card} a").first, tmp_path)
     assert file.name == f"model-rk3588-int8-b{build['id']}.rknn"
     assert file.read_bytes().startswith(b"RKNN")
 

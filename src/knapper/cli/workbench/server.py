@@ -46,7 +46,7 @@ def make_app(workspace: Workspace, token: str, upload_limit: int) -> Guard:
 def _add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(KnapperError)
     def explain(_: Request, error: KnapperError) -> Response:
-        status = {Missing: 404, TooLarge: 413}.get(type(error), 400)
+        status = 404 if isinstance(error, Missing) else 413 if isinstance(error, TooLarge) else 400
         return JSONResponse(with_chinese({"error": str(error)}), status)
 
     @app.exception_handler(RequestValidationError)

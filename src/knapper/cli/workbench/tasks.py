@@ -10,7 +10,7 @@ from pydantic import Field
 
 from knapper.api import catalog, toolkit
 from knapper.cli.workbench.builds import Builds, command_of, stem_of
-from knapper.cli.workbench.form import Form, Strict, files_in, given_in, whole_of
+from knapper.cli.workbench.form import Form, Strict, given_in, whole_of
 from knapper.cli.workbench.jobs import Background, Job
 from knapper.cli.workbench.workspace import Item, Missing, Workspace
 from knapper.core.files import make_folder, read_file, write_file
@@ -19,6 +19,7 @@ _DEPLOYED = "zip"
 
 
 class Exporting(Strict):
+    photos: int | None = None  # to verify it on; by default those of the build
     accept_loss: bool = False
     time_limit: float | None = Field(default=None, gt=0)
 
@@ -40,8 +41,9 @@ class Tasks:
         build, model = self._workspace.about("builds", number), self._model(number)
         output = f"{Path(model).parent.as_posix()}/{stem_of(build)}.{suffix}"
         compiles = suffix in ("rknn", _DEPLOYED) and toolkit.is_installed()
-        dataset = files_in(self._workspace, Form(**build["form"])).get("dataset")
-        dataset, given = dataset if compiles else None, form.model_dump(exclude_defaults=True)
+        photos = (form.photos or build["form"]["photos"]) if compiles else None
+        dataset = whole_of(self._workspace, "photos", photos) if photos else None
+        given = form.model_dump(exclude={"photos"}, exclude_defaults=True)
         if suffix == _DEPLOYED:
             words = ["deploy", model, f"--output={Path(output).stem}"]
         else:
@@ -51,7 +53,8 @@ class Tasks:
         job = Job(
             self._workspace, words[0], model=model, output=output, dataset=dataset, given=given
         )
-        self._start(number, suffix, job, {"command": command_of(words)}, is_long=compiles)
+        about = {"command": command_of(words), "form": {"photos": photos}}
+        self._start(number, suffix, job, about, is_long=compiles)
 
     def score(self, number: int, form: Scoring) -> None:
         workspace, labels = self._workspace, None

@@ -147,9 +147,8 @@ class Uploads:
     def _user_of(self, kind: Kind, number: int) -> int | None:
         key = "model" if kind == "models" else kind
         for build in self._workspace.listed("builds"):
-            scoring = build.get("tasks", {}).get("score", {})
-            running = scoring.get("form", {}) if scoring.get("state") == "running" else {}
-            if number in (build.get("form", {}).get(key), running.get(key)):
+            tasks = [task for task in build.get("tasks", {}).values() if task["state"] == "running"]
+            if any(each.get("form", {}).get(key) == number for each in (build, *tasks)):
                 return build["id"]
         return None
 

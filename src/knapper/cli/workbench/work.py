@@ -57,7 +57,7 @@ def export(
     result = exporting.export(knapper.load(model), Path(output), None, dataset, given, progress)
     found = as_json(result)
     files = [found["file"], *(each["file"] for each in found.get("segments", ()))]
-    return _with_files(found, files)
+    return _with_files(found, list(filter(None, [*files, found.get("knap_file")])))
 
 
 def deploy(

@@ -24,7 +24,7 @@ const TABS = {
   memory: ["Memory", (build) => shared(build, "memory", memoryView, ticksOf(build))],
   graph: ["Graph", (build) => shared(build, "graph", (facts) => graphOf(build, facts), ticksOf(build))],
   rewrites: ["Rewrites", (build) => shared(build, "rewrites", rewritesView)],
-  photo: ["Try a photo", (build) => [photoView(build), shared(build, "samples", samplesView)]],
+  photo: ["Try a photo", (build) => [photoView(build), el("h2", t("Samples from the build")), shared(build, "samples", samplesView)]],
   score: ["Score it", scoreView],
   compare: ["Compare", comparisonView],
   download: ["Download", downloadsView],

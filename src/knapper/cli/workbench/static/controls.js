@@ -56,6 +56,6 @@ export function commandLine(name, command) {
 }
 
 export function dateOf({ created }) {
-  const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+  const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   return new Date(1000 * created).toLocaleString(language, style);
 }

@@ -2,9 +2,14 @@
 
 import { button, commandLine, field, fold, textBox, warningNotes } from "./controls.js";
 import { keyed } from "./patch.js";
+import { pickerView } from "./picker.js";
 import { ask } from "./server.js";
-import { set, state } from "./state.js";
+import { itemOf, keyOf, set, state } from "./state.js";
 import { actOn, isRunning, taskView } from "./tasks.js";
+import { isSending } from "./uploading.js";
+
+const { exporting } = state;
+const PHOTOS = { name: "samples", kind: "photos", chosen: () => exporting.photos, use: (id) => (exporting.photos = id), addsTo: () => null };
 
 const VERDICTS = {
   verified: ["p.good", "Verified. In Rockchip's simulator, the compiled model gives this build's results."],
@@ -35,25 +40,29 @@ const offer = (key, title, text, control, ...rest) => keyed(key, el("section.car
 
 function exportCard(build, suffix, title, text, obstacle) {
   const task = build.tasks[suffix];
-  const limit = suffix === "rknn" && state.timeLimit.trim();
+  const limit = suffix === "rknn" && exporting.timeLimit.trim();
+  const wantsPhotos = ["rknn", "zip"].includes(suffix) && !build.form.photos && state.server.has_toolkit;
+  const photos = (wantsPhotos && itemOf("photos", exporting.photos)?.id) || null;
   const start = (accepts) => actOn(build, suffix, () =>
-    ask("POST", `builds/${build.id}/export/${suffix}`, { accept_loss: accepts, time_limit: limit || null }));
-  const disabled = Boolean(obstacle) || isRunning(build, suffix);
+    ask("POST", `builds/${build.id}/export/${suffix}`, { photos, accept_loss: accepts, time_limit: limit || null }));
+  const disabled = Boolean(obstacle) || isRunning(build, suffix) || (wantsPhotos && isSending(PHOTOS.name));
   const isMain = ["rknn", "tflite"].includes(suffix) && task?.state !== "done";
   const isRefused = task?.verdict === "refused" && !disabled;
   const result = ({ verdict, summary, warnings, files }) => [
     verdict && verdictNote(verdict), warningNotes(warnings),
-    files.length > 1 || (suffix === "rknn" && !files[0].endsWith(".rknn")) ? summaryView(summary) : null,
+    verdict === "unverified" && !task.form?.photos && hint(t("It had no photos to be verified on. Give some, and make it again.")),
     el("p.row", files.map((name, place) => link(build, name, `${t("Download")} ${name}`, place ? "" : ".primary"))),
-    files.length === 1 && summary.length > 0 && fold(`summary ${suffix}`, t("Details"), () => summaryView(summary)),
+    // They say how to run a model that no single .rknn can hold.
+    summary.length > 0 && fold(`summary ${keyOf(build)} ${suffix}`, t("Details"), () => summaryView(summary), files[0].endsWith(".knap")),
     commandLine(suffix, task.command),
   ];
   return offer(suffix, title, text,
     button(task?.state === "done" ? "Make it again" : "Make it", () => start(false), { disabled }, isMain ? ".primary" : ""),
+    wantsPhotos && suffix === "rknn" && el("div.field", el("span", t("Photos to verify it on")), pickerView(PHOTOS)),
     obstacle && el("p.warning", t(obstacle)), isRefused && verdictNote("refused"), taskView(build, suffix, result),
     isRefused && task.error.includes("--accept-loss") && el("p", button("Write it anyway", () => start(true))),
     suffix === "rknn" && (task?.state === "failed" || limit) && el("div.fields",
-      field("time_limit", textBox("time_limit", state.timeLimit, (timeLimit) => set(state, { timeLimit }), "1800"),
+      field("time_limit", textBox("time_limit", exporting.timeLimit, (timeLimit) => set(exporting, { timeLimit }), "1800"),
         el("small", t("For each step of the compiler, in seconds.")))));
 }
 

@@ -55,7 +55,7 @@ export function formView() {
     keyed("chip", card("2. Chip and recipe",
       el("div.fields", chosen("target", plain(choices.target), "The chip on your board."),
         chosen("recipe", [["", t("none")], ...plain(choices.recipe)],
-          found ? "Found from the model's outputs." : "Sets colours, mean and resizing, and decodes the results.")),
+          found ? "Found from the model's outputs. Check that its mean and std are your model's." : "Sets colours, mean and resizing, and decodes the results.")),
       optionsFold("Pictures and classes", ["mean", "std", "colours", "resize", "classes"], pictureFields),
       optionsFold("Inputs, outputs and layers", ["inputs", "outputs", "constants", "state", "op_target", "cut_head", "split_outputs"], graphFields))),
     keyed("photos", card("3. Calibration photos",

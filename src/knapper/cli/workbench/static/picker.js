@@ -24,7 +24,7 @@ export function pickerView(picker) {
     dropZone(name, send,
       fileButton(isSingle ? "Choose a file" : adds ? "Add files" : "Choose files", { name, multiple: !isSingle }, send),
       !isSingle && fileButton(adds ? "Add a folder" : "Choose a folder", { name: `${name}-folder`, webkitdirectory: true }, send),
-      el("span.hint", t("or drop them here"))),
+      el("span.hint", t(isSingle ? "or drop it here" : "or drop them here"))),
     actionError(`drop ${name}`), statusView(picker), chosenView(picker), actionError(`edit ${name}`)));
 }
 

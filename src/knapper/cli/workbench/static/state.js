@@ -17,7 +17,7 @@ export const state = {
   check: {}, // {key, answer}, for the form as it is
   convertsWhenChecked: false,
   scoring: { photos: null, labels: null, by_folder: false, label_offset: "" },
-  timeLimit: "",
+  exporting: { photos: null, timeLimit: "" },
   uploads: {}, // by picker
   hovered: null, // the drop zone under a drag
   actions: {}, // by name: {busy} or {error}

@@ -32,7 +32,7 @@ Object.assign(CHINESE, {
     "支持 ONNX、PyTorch、TensorFlow、TFLite、Caffe、Darknet、MXNet 和 Paddle。结构与权重分开存放时，可一并或先后选择。",
   "About fifty typical photos give an int8 model. Arrays serve too: .npy files, or for several inputs .npz files or a .txt list with its files.":
     "约五十张典型图片即可得到 int8 模型。也可使用数组：.npy 文件；多输入模型则用 .npz 文件，或 .txt 列表及其所列文件。",
-  "The chip on your board.": "开发板上的芯片。", "Found from the model's outputs.": "根据模型的输出识别。",
+  "The chip on your board.": "开发板上的芯片。", "Found from the model's outputs. Check that its mean and std are your model's.": "根据模型的输出识别。请核对其均值和标准差是否与模型相符。",
   "Sets colours, mean and resizing, and decodes the results.": "设定颜色顺序、均值和缩放方式，并解码输出。",
   "Pictures and classes": "图片与类别", "Inputs, outputs and layers": "输入、输出与层", "Quantization": "量化",
   "Automatic": "自动", "yes": "是", "no": "否", "Such as {0}": "例如 {0}", "fast": "快速", "balanced": "均衡", "best": "最佳",
@@ -88,7 +88,7 @@ Object.assign(CHINESE, {
   "Score both builds on the same labelled photos, to compare their scores here.": "用同一批带标注的图片评测两次转换，即可在此对比得分。",
 
   // Photos and scores.
-  "Choose a photo": "选择图片", "Result": "结果", "Score": "得分", "Against float": "相对浮点模型",
+  "Samples from the build": "转换时的样例", "Choose a photo": "选择图片", "Result": "结果", "Score": "得分", "Against float": "相对浮点模型",
   "These outputs can't be drawn without a recipe and a photo. Here is how close they are to float.":
     "没有预设和图片就无法绘制结果。以下是输出与浮点模型的接近程度。",
   "Agreement with float: {0}": "与浮点结果的一致率：{0}", "Test photos": "测试图片", "Labels": "标注", "Label offset": "标签偏移",
@@ -109,6 +109,8 @@ Object.assign(CHINESE, {
 
   // Downloads.
   "Make it": "生成", "Make it again": "重新生成", "Write it anyway": "仍然生成", "Details": "详情", "Report": "报告",
+  "Photos to verify it on": "用于验证的图片",
+  "It had no photos to be verified on. Give some, and make it again.": "没有可用于验证的图片。请提供一些，再重新生成。",
   "Deployed folder": "部署文件夹", "Time limit": "时间上限", "For each step of the compiler, in seconds.": "编译器每一步的时限（秒）。",
   "For the board. Rockchip's compiler makes it, which may take minutes.": "用于开发板，由 Rockchip 编译器生成，可能需要几分钟。",
   "For the board, through Mesa's Teflon delegate.": "用于开发板，通过 Mesa 的 Teflon 委托运行。",
