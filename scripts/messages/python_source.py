@@ -41,6 +41,8 @@ def paragraphs(docstring: str, most: int | None = None) -> Iterator[str]:
 
 
 def _is_rule(decorator: ast.expr) -> bool:
+    if isinstance(decorator, ast.Name):
+        return decorator.id == "graph_rule"
     return isinstance(decorator, ast.Call) and _called(decorator) == "rule"
 
 
