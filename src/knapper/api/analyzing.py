@@ -16,6 +16,7 @@ from knapper.compiler.verify.looping import in_a_loop
 from knapper.core.dumps import write_array, write_dump
 from knapper.core.errors import DataError, ModelError, OptionError, shape_text
 from knapper.core.files import make_folder
+from knapper.core.guard import guarding, note_inputs, note_outputs_in
 from knapper.core.options import DatasetSource, check_count
 from knapper.core.progress import SILENT, Progress
 from knapper.device.layers import Program
@@ -49,6 +50,7 @@ __all__ = [
 _DEFAULT_SAMPLE_COUNT = 4
 
 
+@guarding()
 def analyze(
     request: Request,
     samples: DatasetSource | None = None,
@@ -74,6 +76,8 @@ def analyze(
         if isinstance(each, str | os.PathLike) and not Path(each).exists():  # before the work
             raise DataError(f"The sample {each} does not exist. Check the path.")
     if output:
+        note_inputs(samples if isinstance(samples, list | tuple) else [samples], "sample")
+        note_outputs_in(output, "layers.csv", "*/float/*.npy", "*/simulated/*.npy")
         make_folder(output)
 
     conversion = pipeline.convert(source, importing, building, progress)
@@ -142,7 +146,7 @@ def _is_knap(path: Path) -> bool:
 def _contents(program: Program) -> bytes:
     """What decides the results, however the file was compressed, compiled or cut."""
     plain = replace(Program(**vars(program)), compiled=[], whole=None, cuts=())
-    return encode(replace(plain, variants=[], recipe=""))
+    return encode(replace(plain, variants=[], recipe="", sources=()))
 
 
 def _command(built: Path, program: Program, source: Path | None = None) -> str:

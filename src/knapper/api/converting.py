@@ -10,11 +10,13 @@ from knapper.api.model import Model
 from knapper.api.request import Request
 from knapper.backends import BACKENDS, find_backend
 from knapper.backends.interface import Backend, ExportJob
+from knapper.backends.rknn.sidecar import sidecar_of
 from knapper.compiler import pipeline, settings_file
 from knapper.compiler.conversion import Conversion
 from knapper.compiler.quantize.outcome import Step, Trial
 from knapper.core.errors import OptionError
-from knapper.core.files import check_output, model_name, write_file
+from knapper.core.files import check_writable, model_name, write_file
+from knapper.core.guard import SETTINGS_FILE, SOURCE_MODEL, guarding, note_inputs, same_file
 from knapper.core.options import WEIGHT_ONLY_TYPES, BuildOptions
 from knapper.core.progress import SILENT, Progress
 from knapper.core.results import inlined, optional
@@ -78,6 +80,7 @@ class Files:
     report: Path | None = None
 
 
+@guarding()
 def convert(
     request: Request,
     files: Files,
@@ -126,16 +129,23 @@ def convert(
 
 
 def _check_files(files: Files, request: Request, building: BuildOptions) -> None:
-    for path in filter(None, vars(files).values()):
-        check_output(path, *request.files)
-    model = files.model and files.model.resolve()
-    if request.settings and request.settings.resolve() == model:
-        raise OptionError(f"The output {files.model} is the settings file. Name another file.")
-    dataset = Path(building.dataset).resolve() if isinstance(building.dataset, str | Path) else None
-    if files.settings and files.settings.resolve() in (model, dataset):
-        raise OptionError(f"--save-settings would overwrite {files.settings}. Name another file.")
+    """What these files lead to, such as weights and photos, is checked as it is opened."""
+    note_inputs(request.files, SOURCE_MODEL)
+    note_inputs([building.dataset], "dataset")
+    written = [files.model] if files.model else []
+    if files.model and files.model.suffix.lower() == ".rknn":
+        written.append(sidecar_of(files.model))
+    for path in filter(None, [*written, files.report]):
+        check_writable(path)
+    if settings := files.settings:
+        if any(same_file(settings, path) for path in filter(None, [*written, files.report])):
+            raise OptionError(
+                f"--save-settings would overwrite {files.settings}. Name another file."
+            )
+        check_writable(settings, updates=SETTINGS_FILE)
     if (report := files.report) and (
-        report.suffix.lower() not in (".html", ".htm") or report.resolve() == model
+        report.suffix.lower() not in (".html", ".htm")
+        or any(same_file(report, path) for path in written)
     ):
         raise OptionError(f"--report is {report}. Name a file of its own, ending in .html.")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from knapper.core.errors import DataError, OptionError
+from knapper.core.guard import note_earlier, note_input, note_inputs
 
 if TYPE_CHECKING:
     from knapper.runtime.model import Model
@@ -27,6 +28,15 @@ class Decoder:
     @property
     def has_thresholds(self) -> bool:
         return (self.confidence, self.iou) != (None, None)
+
+    def note_inputs(self) -> None:
+        """Its files are read only when they are needed."""
+        from knapper.runtime.model import Model, session_of
+
+        note_inputs([self.classes], "class list")
+        for each in self.then if isinstance(self.then, list | tuple) else [self.then]:
+            if isinstance(each, Model):
+                note_earlier(session_of(each).inputs)
 
     def stages_after(self, predictor: Predictor) -> list[Stage]:
         from knapper.runtime.model import stages_of
@@ -53,6 +63,7 @@ def load_decoder(path: Path | None) -> CustomDecoder | None:
         return None
     if not path.is_file():
         raise OptionError(f"The decoder {path} does not exist. Check the path.")
+    note_input(path, "decoder")
     try:
         decode = runpy.run_path(str(path), run_name=path.stem).get("decode")
     except (Exception, SystemExit) as failure:

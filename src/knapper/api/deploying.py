@@ -11,6 +11,7 @@ from knapper.backends.rknn.vendor_types import check_type
 from knapper.backends.rknn.verify.audit import ExportRefused
 from knapper.backends.samples import samples_from
 from knapper.core.errors import ModelError, OptionError, VendorError, listed
+from knapper.core.guard import guarding, note_earlier
 from knapper.core.options import CompileOptions
 from knapper.core.progress import SILENT, Progress
 from knapper.core.results import optional
@@ -36,6 +37,7 @@ class DeployResult:
     warnings: list[str] = field(default_factory=list)
 
 
+@guarding()
 def deploy(
     model: Model,
     folder: Path,
@@ -45,6 +47,7 @@ def deploy(
     progress: Progress = SILENT,
 ) -> DeployResult:
     session, result = session_of(model), DeployResult()
+    note_earlier(session.inputs)
     program = session.program()
     _check_model(session, program)
     build = None if arch is None else CrossBuild(folder, arch)

@@ -9,6 +9,7 @@ from knapper.api.decoding import Decoder
 from knapper.api.request import Request, read_constants
 from knapper.core.errors import DataError, OptionError
 from knapper.core.files import make_folder, write_file
+from knapper.core.guard import guarding, note_earlier, note_output
 from knapper.core.options import DatasetSource, ImportOptions, check_count
 from knapper.core.progress import SILENT, Progress
 from knapper.reports import scoring
@@ -41,6 +42,7 @@ class Truth:
     constants: Mapping[str, Any] = field(default_factory=dict)  # of the original
 
 
+@guarding()
 def evaluate(
     model: Model,
     images: DatasetSource,
@@ -52,6 +54,8 @@ def evaluate(
 ) -> Evaluation:
     check_count("worst", worst)
     session = session_of(model)
+    note_earlier(session.inputs)
+    decoder.note_inputs()
     predictor = session.predictor(decoder.function) or session.plain_classifier()
     needs_recipe = truth.labels or output or decoder.classes or decoder.then
     if predictor is None and (needs_recipe or decoder.has_thresholds):
@@ -85,6 +89,7 @@ def evaluate(
         if skipped := sorted(set(files) - set(job.files)):
             warnings.append(f"{len(skipped)} picture(s) have no label, such as {skipped[0]}.")
     if output:
+        _check_drawings(output, files, worst)
         make_folder(output)
     job.reference = _original(truth, session)
     result = scoring.evaluate(job, progress)
@@ -174,6 +179,15 @@ def _original(truth: Truth, session: Session) -> scoring.Runner | None:
         partner=truth.original.partner, constants=read_constants(truth.constants)
     )
     return open_original(truth.original.source, options, session.program())
+
+
+def _check_drawings(folder: Path, files: Sequence[Path], count: int) -> None:
+    """Any picture may turn out to be among the worst."""
+    stems = {file.stem for file in files}
+    for path in folder.glob("*-*.jpg"):
+        rank, _, stem = path.stem.partition("-")
+        if rank.isdecimal() and 1 <= int(rank) <= count and stem in stems:
+            note_output(path)
 
 
 def _draw(case: Case, path: Path) -> None:

@@ -2,25 +2,33 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from knapper.backends import BACKENDS, find_backend
 from knapper.backends.interface import Backend, ExportJob, ExportResult
 from knapper.backends.samples import samples_from
-from knapper.core.errors import OptionError
-from knapper.core.files import check_output
+from knapper.core.errors import ModelError, OptionError, OutputError
+from knapper.core.files import check_writable
+from knapper.core.guard import guarding, note_earlier, note_inputs
 from knapper.core.options import COMPILE_OPTIONS, CompileOptions, DatasetSource
 from knapper.core.progress import SILENT, Progress
 from knapper.runtime.model import Model, session_of
 
 if TYPE_CHECKING:
     from knapper.backends.rknn.backend import RknnResult
+    from knapper.device.layers import Program
+    from knapper.runtime.session import Session
 
 __all__ = ["ExportResult", "compile_options", "export", "export_rknn"]
 
+_OUR_MARKS = {"ONNX": b"\x12\x07knapper", "TFLite": b"Knapper, for "}  # producer and description
 
+
+@guarding()
 def export(
     model: Model,
     output: Path | None,
@@ -41,9 +49,35 @@ def export(
         raise OptionError("--dataset applies only when a .rknn is written.")
     program = session.program()
     output = output or Path(backend.default_name(Path(session.origin).stem, program))
-    check_output(output, session.path, Path(dataset) if isinstance(dataset, str | Path) else None)
+    note_earlier(session.inputs)
+    note_inputs([dataset], "dataset")
+    check_writable(output)
+    _check_not_source(output, session, program)
     samples = session.samples if dataset is None else samples_from(dataset, program)
     return backend.export(ExportJob(program, output, options, samples, progress))
+
+
+def _check_not_source(output: Path, session: Session, program: Program) -> None:
+    """For a source that has changed since, or a .knap that doesn't record its own."""
+    is_namesake = output.name.partition(".")[0] == Path(session.origin).name.partition(".")[0]
+    framework = program.metadata.get("framework", "ONNX")
+    if framework not in _OUR_MARKS or not (session.path and output.is_file()):
+        return
+    if program.sources and not is_namesake:
+        return
+    from knapper.importers.formats import identify
+
+    with suppress(ModelError):
+        if identify(output) == (framework, "graph") and not _is_ours(output, framework):
+            raise OutputError(
+                f"The output {output} is a model that Knapper didn't write, and may be the source "
+                "of this one. Name another file, or remove it first."
+            )
+
+
+def _is_ours(path: Path, framework: str) -> bool:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(_OUR_MARKS[framework]) >= 0
 
 
 def export_rknn(

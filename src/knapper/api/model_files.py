@@ -12,7 +12,8 @@ from knapper.backends.rknn.loading import ForeignModel
 from knapper.backends.rknn.pieces import has_segments
 from knapper.backends.rknn.toolkit.chips import check_served
 from knapper.core.errors import ModelError, VendorError
-from knapper.core.files import write_file
+from knapper.core.files import check_writable, write_file
+from knapper.core.guard import MODEL_FILE, guarding
 from knapper.device.estimate.cuts import cut
 from knapper.runtime.model import session_of
 from knapper.runtime.modelfile import encode
@@ -50,6 +51,7 @@ def carrier_of(model: Model, exported: Path) -> Model:
     """The .knap that an export of `model` wrote. It keeps the samples for a further export."""
     session = Session.open(exported)
     session.samples, session.path = session_of(model).samples, None
+    session.inputs = session_of(model).inputs
     return Model(session)
 
 
@@ -70,11 +72,17 @@ def unserved(model: Model) -> str | None:
 def save_stamped(model: Model, path: Path, custom_string: str | None, with_weights: bool) -> None:
     data = session_of(model).data
     data = with_custom_string(data, custom_string) if custom_string else data
-    write_file(path, data if with_weights else without_weights(data))
+    _save(model, path, data if with_weights else without_weights(data), is_whole=with_weights)
 
 
 def save_precompiled(model: Model, path: Path) -> None:
-    write_file(path, encode(session_of(model).program(), precompile=True))
+    _save(model, path, encode(session_of(model).program(), precompile=True))
+
+
+def _save(model: Model, path: Path, data: bytes, is_whole: bool = True) -> None:
+    with guarding(session_of(model).inputs):
+        check_writable(path, updates=MODEL_FILE if is_whole else None)
+        write_file(path, data)
 
 
 def layer_count(model: Model) -> int:
@@ -104,6 +112,7 @@ def quantization_parameters(model: Model, only_ports: bool) -> dict[str, dict[st
     }
 
 
+@guarding()
 def write_project(model: Path, folder: Path, inputs: Sequence[Path], overwrite: bool) -> None:
     """A C++ project that runs the model file through rknn_api.h."""
     from knapper.backends.rknn import codegen  # which imports OpenCV

@@ -113,9 +113,7 @@ def destinations(files: Sequence[Path], output: Path) -> dict[Path, Path]:
                 f"Can't write the results to {output}. Name a folder or a .json file; or, for "
                 f"{files[0].name} alone, a file that ends in {' or '.join(sorted(fitting))}."
             )
-        check_writable(output)
         places = {files[0]: output}
-    sources = {file.resolve() for file in files}
-    if clashes := [place for place in places.values() if place.resolve() in sources]:
-        raise OutputError(f"The results would overwrite {clashes[0]}. Name another place.")
+    for place in places.values():
+        check_writable(place)
     return places

@@ -13,6 +13,7 @@ from knapper.api.raw_outputs import RawOutput, RawRun, raw_runs
 from knapper.api.watching import LiveSummary, Watching, live_destination
 from knapper.core.errors import DataError, OptionError
 from knapper.core.files import check_writable, write_file
+from knapper.core.guard import guarding, note_earlier, note_inputs
 from knapper.core.inputs import InputSpec
 from knapper.core.results import as_json, optional
 from knapper.runtime.model import Model, session_of
@@ -56,6 +57,7 @@ class RunResult:
     warnings: list[str]
 
 
+@guarding()
 def run(
     model: Model,
     inputs: Sequence[str],
@@ -75,6 +77,9 @@ def run(
     paths = [] if source else map(Path, inputs)
     specs = session.engine.specs
     files = [file for path in paths for file in _files_in(path, specs, arrays=predictor is None)]
+    note_earlier(session.inputs)
+    note_inputs(files, "file")
+    decoder.note_inputs()
     has_frames = source is not None or any(map(is_video, files))
     _check_until(until, has_frames, source is not None)
     suffixes = {file.suffix.lower() for file in (*files, output) if file}

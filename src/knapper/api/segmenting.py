@@ -6,7 +6,8 @@ from pathlib import Path
 
 from knapper.backends import BACKENDS
 from knapper.core.errors import OptionError
-from knapper.core.files import write_file
+from knapper.core.files import check_writable, write_file
+from knapper.core.guard import MODEL_FILE, guarding, note_earlier
 from knapper.device.estimate.cuts import Piece, cut, pieces_of
 from knapper.runtime.model import Model, session_of
 from knapper.runtime.modelfile import encode
@@ -19,6 +20,7 @@ class SegmentResult:
     warnings: list[str]
 
 
+@guarding()
 def segment(
     model: Model, output: Path, after: Sequence[str] = (), budget_ms: float | None = None
 ) -> SegmentResult:
@@ -30,6 +32,8 @@ def segment(
             "then pass that to `knapper export`."
         )
     session = session_of(model)
+    note_earlier(session.inputs)
+    check_writable(output, updates=MODEL_FILE)
     program = session.program()
     warnings = cut(program, after, budget_ms)
     if session.is_precompiled:

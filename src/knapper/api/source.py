@@ -29,6 +29,7 @@ class Build:
         self.inputs = [port.spec for port in conversion.program.inputs]
         self.errors = conversion.comparison.deviations
         self.warnings = [*conversion.notices, *assess(conversion.job, conversion.program).warnings]
+        self.files = conversion.session.inputs
         self.agreement = conversion.comparison.agreement
 
     def sample_of(self, entries: Sequence[Entry]) -> Sample:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +17,7 @@ from knapper.cli.deploy import deploy
 from knapper.cli.eval import evaluate
 from knapper.cli.export import export
 from knapper.cli.inspect import inspect
+from knapper.cli.interrupts import ending_promptly
 from knapper.cli.language import translate_help, translated_panels, translated_usage_errors
 from knapper.cli.output import print_notices
 from knapper.cli.profile import profile
@@ -24,9 +26,11 @@ from knapper.cli.script import SETTINGS as SCRIPT_SETTINGS
 from knapper.cli.script import script
 from knapper.cli.segment import segment
 from knapper.cli.selftest import selftest
+from knapper.cli.standard_output import reporting_failed_printing
 from knapper.cli.ui import ui
 from knapper.cli.vendor import vendor
 from knapper.core.errors import KnapperError
+from knapper.core.guard import guarding
 from knapper.core.translation import chosen_language, translate
 
 
@@ -56,14 +60,20 @@ class _Root(TyperGroup):
             super().format_help(ctx, formatter)
 
 
+def _as_a_job(command: Callable[..., None]) -> Callable[..., None]:
+    """Its outputs replace none of its inputs, and Ctrl-C ends it promptly."""
+    return guarding()(ending_promptly()(command))
+
+
 app = typer.Typer(
     cls=_Root, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
 )
-for command in (convert, check, run, inspect, profile, analyze, export, segment, selftest, ui):
-    app.command()(command)
-app.command()(bench)
-app.command()(deploy)
-app.command("eval")(evaluate)
+for command in (convert, check, run, inspect, profile, analyze, export, segment, selftest):
+    app.command()(_as_a_job(command))
+app.command()(ui)
+app.command()(_as_a_job(bench))
+app.command()(_as_a_job(deploy))
+app.command("eval")(_as_a_job(evaluate))
 app.command(context_settings=SCRIPT_SETTINGS)(script)
 app.command("c-flags")(c_flags)
 app.add_typer(vendor)
@@ -101,7 +111,8 @@ def main() -> None:
     language = "en"  # until it is known to be valid
     try:
         language = chosen_language()
-        app(prog_name="knapper")
+        with reporting_failed_printing():
+            app(prog_name="knapper")
     except KnapperError as error:
         sys.exit(translate(f"Error: {error}", language))
     except MemoryError:

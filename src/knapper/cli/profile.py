@@ -6,8 +6,7 @@ import typer
 import knapper
 from knapper.cli.options import Knap
 from knapper.cli.output import JsonFlag, print_json, print_notices
-from knapper.core.errors import OptionError
-from knapper.core.files import write_file
+from knapper.core.files import check_writable, write_file
 from knapper.core.options.from_text import parse_shape_set
 
 
@@ -37,8 +36,8 @@ def profile(
     from knapper.cli.profile_tables import csv_bytes, print_profile
 
     loaded = knapper.load(model)
-    if csv is not None and csv.exists() and csv.samefile(model):
-        raise OptionError(f"--csv would overwrite the model {model}. Give another name.")
+    if csv is not None:
+        check_writable(csv)
     shapes = None if shape_set is None else parse_shape_set(shape_set)
     result = profiling.profile(loaded, targets or (), split, shapes, measure)
     if csv is not None:

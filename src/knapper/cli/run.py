@@ -10,6 +10,7 @@ from knapper.cli import prediction_options
 from knapper.cli.interrupts import setting_on_interrupt
 from knapper.cli.options import CustomOps, Knap, load_custom_ops
 from knapper.cli.output import JsonFlag, print_json, print_notices, say
+from knapper.cli.standard_output import discard_printing
 from knapper.core.errors import DataError, OptionError
 from knapper.core.text import printable
 
@@ -75,10 +76,11 @@ def run(
     def show(each: running.PictureRun | running.RawRun) -> None:
         try:
             print_run(each, device)
-        except BrokenPipeError:  # Ctrl-C also ends a `tee`, and -o is still to be saved
-            if not is_live:
+        except BrokenPipeError:  # as after `| head`; -o is still to be saved
+            if not (is_live or output):
                 raise
-            stop.set()
+            discard_printing()
+            stop.set()  # only a live run heeds this
 
     until = running.Until(frames, timeout, stop.is_set)
     with setting_on_interrupt(stop) if is_live else nullcontext():

@@ -16,6 +16,7 @@ from knapper.compat.log import Log
 from knapper.core.dumps import write_array, write_dump
 from knapper.core.errors import DataError, OptionError
 from knapper.core.files import make_folder
+from knapper.core.guard import guarding, note_earlier, note_outputs_in
 from knapper.core.text import printable
 
 _LEGEND = """\
@@ -29,9 +30,14 @@ _EXACT = Error(1.0, 0.0, math.inf)
 _CONVERSION = "Convert"
 
 
+@guarding()
 def accuracy_analysis(build: Build, inputs: Any, folder: Path, log: Log) -> None:
     """Writes the folder and prints the table. `inputs` has a path or an array per model input."""
+    note_earlier(build.files)
     sample = _sample(inputs, build, log)
+    for side in ("golden", "simulator"):
+        note_outputs_in(folder / side, "*.txt", "npy/*.npy")
+    note_outputs_in(folder, "error_analysis.txt", "map_name_to_file.txt")
     make_folder(folder)
 
     def dump(_: int, stem: str, trace: Trace) -> None:
@@ -53,6 +59,7 @@ def accuracy_analysis(build: Build, inputs: Any, folder: Path, log: Log) -> None
         log.warning(f"accuracy_analysis: {notice}")
 
 
+@guarding()
 def as_in_toolkit1(
     build: Build, inputs: Any, folder: Path, with_errors: bool, kind: str, log: Log
 ) -> None:
@@ -61,6 +68,8 @@ def as_in_toolkit1(
         raise OptionError(f"dump_file_type is {kind!r}. Use 'tensor' or 'npy'.")
     is_file = isinstance(inputs, str | os.PathLike)
     sample = build.first_sample(inputs) if is_file else _sample(inputs, build, log)
+    note_earlier(build.files)
+    note_outputs_in(folder, f"fp32/*.{kind}", f"*_qnt/*.{kind}", "*_qnt_error_analysis.txt")
     make_folder(folder)
 
     def dump(_: int, stem: str, trace: Trace) -> None:

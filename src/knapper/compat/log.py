@@ -43,5 +43,9 @@ class Log:
     def _write(self, level: str, message: str) -> None:
         print(level, translate(message, self._language), file=sys.stderr)
         if self._file:
-            with self._file.open("a", encoding="utf-8") as file:
-                print(level, message, file=file)
+            try:
+                with self._file.open("a", encoding="utf-8") as file:
+                    print(level, message, file=file)
+            except OSError as failure:
+                log_file, self._file = self._file, None
+                self.warning(f"Can't write the log {log_file}: {failure.strerror}.")

@@ -10,6 +10,7 @@ from knapper.compat.settings import as_path
 from knapper.compat.state import State
 from knapper.core.errors import OptionError
 from knapper.core.files import PathLike, write_file
+from knapper.core.guard import guarding, note_inputs, note_output
 
 
 class Tools(State):
@@ -54,6 +55,7 @@ class Tools(State):
     ) -> int:
         source = as_path(input_model).absolute()
         result = as_path(output_model or source.with_suffix(".crypt.rknn")).absolute()
+        _check_apart(result, source)
         paths = {"input_model": str(source), "output_model": str(result)}
         toolkit.call("export_encrypted_rknn_model", None, **paths, crypt_level=crypt_level)
         return 0
@@ -68,6 +70,7 @@ class Tools(State):
     ) -> int:
         source = as_path(model).absolute()
         result = as_path(optimized_path or Path(f"{source.stem}_optimized.onnx")).absolute()
+        _check_apart(result, source, *map(as_path, inputs_for_dump or ()))
         toolkit.call(
             "optimize_onnx",
             self._configured().building.target,
@@ -81,3 +84,10 @@ class Tools(State):
 
     def clear_op_cache(self) -> None:
         """No model keeps state between runs, so there is none to clear."""
+
+
+@guarding()
+def _check_apart(output: Path, *inputs: Path) -> None:
+    """For a file that Rockchip's toolkit writes."""
+    note_inputs(inputs, "file")
+    note_output(output)

@@ -13,6 +13,7 @@ from knapper.compiler.quantize.qdq import is_prequantized
 from knapper.compiler.recurrent_form import float16_notices, rewritten_for_settings
 from knapper.compiler.restructure import restructure
 from knapper.compiler.verify.comparison import compare
+from knapper.core.guard import all_inputs, guarding
 from knapper.core.options import BuildOptions, ImportOptions, TorchModule
 from knapper.core.progress import SILENT, Progress
 from knapper.device.targets import find_target
@@ -50,12 +51,16 @@ def read(
 def build(source: SourceModel, options: BuildOptions, progress: Progress = SILENT) -> Conversion:
     check_target_types(find_target(options.target), options, is_prequantized(source.model))
     check_operators(source.model)
-    jobs = [later_stages(job) for job in first_stages(source, options, progress)]
+    with guarding(source.files):
+        jobs = [later_stages(job) for job in first_stages(source, options, progress)]
+        inputs = all_inputs()
 
     program = jobs[0].program
     program.metadata, program.variants = source.metadata, [job.program for job in jobs[1:]]
+    program.sources = source.fingerprints
     data = encode(program, compress_weights=options.compress_weights, precompile=options.precompile)
     session = Session(data, "the converted model")
+    session.inputs.add(inputs)
 
     progress.stage("Comparing with float")
     with session.input_check.paused():  # the dataset has its own warnings

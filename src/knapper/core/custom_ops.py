@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from knapper.core.errors import ModelError, OptionError, shape_text
+from knapper.core.guard import note_input
 
 DOMAIN = "knapper.custom"  # the importer moves their nodes here
 
@@ -41,6 +42,7 @@ def register_file(path: Path) -> None:
     """Runs a Python file, which registers operators itself or else only defines them."""
     if not path.is_file():
         raise OptionError(f"The file of custom operators {path} does not exist.")
+    note_input(path, "file of custom operators")
     before = dict(_registered)
     try:
         names = runpy.run_path(str(path), run_name=path.stem)

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from knapper.core.errors import OutputError
-from knapper.core.files import make_folder
+from knapper.core.files import drafting, make_folder
 
 _LONGEST_STEM = 120  # bytes
 _RESERVED = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)  # on Windows
@@ -29,12 +28,10 @@ def file_stems(names: Iterable[str]) -> list[str]:
 
 
 def write_dump(path: Path, data: bytes) -> None:
-    """Not atomic: there are thousands, and waiting for the disk each time would take minutes."""
+    """There are thousands, and waiting for the disk each time would take minutes."""
     make_folder(path.parent)
-    try:
-        path.write_bytes(data)
-    except OSError as failure:
-        raise OutputError(f"Can't write {path}: {failure.strerror}.") from None
+    with drafting(path, sync=False) as draft:
+        draft.write_bytes(data)
 
 
 def write_array(path: Path, values: np.ndarray) -> None:

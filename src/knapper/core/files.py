@@ -4,13 +4,16 @@ import codecs
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from knapper.core import limits
-from knapper.core.errors import DataError, KnapperError, OptionError, OutputError
+from knapper.core.errors import DataError, KnapperError, ModelError, OptionError, OutputError
+from knapper.core.guard import MODEL_FILE, note_input, note_output, note_written
+from knapper.core.stopping import holding_signals
 
 PathLike = str | os.PathLike[str]
 
@@ -21,6 +24,9 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+
+_drafts: set[Path] = set()  # that are being written
+_publishing = threading.Lock()
 
 
 def as_path(name: str, value: object) -> Path:
@@ -36,6 +42,7 @@ def optional_path(name: str, value: object) -> Path | None:
 
 def read_file(path: Path, what: str, error: type[KnapperError], limit: int = 0) -> bytes:
     """The bytes of a file that must hold something. `what` says what it was meant to be."""
+    note_input(path, what, is_source=error is ModelError and what != MODEL_FILE)
     limit = limit or (limits.DATA_BYTES if error is DataError else limits.MODEL_BYTES)
     too_large = error(f"The {what} {path} is larger than Knapper's limit of {limit / 2**30:g} GiB.")
     try:
@@ -106,39 +113,98 @@ def model_name(source: Path) -> str:
     return (source.name if source.is_dir() else source.stem.removesuffix("-symbol")) or "model"
 
 
-def check_writable(path: Path) -> None:
-    """Fails before the work, not after it."""
-    if path.is_dir():
-        raise OutputError(f"Can't write {path}: it is a folder. Name a file.")
-    if not path.absolute().parent.is_dir():
-        raise OutputError(f"Can't write {path}: the folder {path.parent} does not exist.")
+def check_writable(path: Path, updates: str | None = None) -> None:
+    """Fails before the work, not after it. `updates` is as for `note_output`."""
+    try:
+        if path.is_dir():
+            raise OutputError(f"Can't write {path}: it is a folder. Name a file.")
+        if not path.absolute().parent.is_dir():
+            raise OutputError(f"Can't write {path}: the folder {path.parent} does not exist.")
+    except OSError as failure:
+        raise OutputError(f"Can't write {path}: {failure.strerror}.") from None
+    note_output(path, updates)
 
 
-def check_output(path: Path, *sources: Path | None) -> None:
-    check_writable(path)
-    if any(source and path.resolve() == source.resolve() for source in sources):
-        raise OutputError(f"The output {path} is the source model. Name another file.")
+class _Draft:
+    """A file that is to take the place of `path`."""
+
+    def __init__(self, path: Path, suffix: str = "") -> None:
+        check_writable(path)
+        self._path, self._final = path, Path(os.path.realpath(path))
+        # A pipe or device must not be replaced.
+        self._is_direct = path.exists() and not path.is_file()
+        name = f".{self._final.name[:50]}.{os.urandom(4).hex()}.part{suffix}"
+        self.file = path if self._is_direct else self._final.with_name(name)
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """Afterwards it is removed, unless it has taken its place."""
+        if self._is_direct:
+            yield
+            return
+        try:
+            _drafts.add(self.file)
+            yield
+        finally:
+            with suppress(OSError):
+                self.file.unlink()
+            _drafts.discard(self.file)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as failure:
+            raise OutputError(f"Can't write {self._path}: {failure.strerror or failure}.") from None
+
+    def sync(self) -> None:
+        if not self._is_direct:
+            with self.file.open("r+b") as file:
+                os.fsync(file.fileno())
+
+    def publish(self) -> None:
+        if not self._is_direct:
+            note_written(self._path)
+            self.file.replace(self._final)
 
 
 @contextmanager
-def drafting(path: Path, suffix: str = "") -> Iterator[Path]:
+def drafting(path: Path, suffix: str = "", sync: bool = True) -> Iterator[Path]:
     """The path of a file that takes the place of `path` only once it is complete."""
-    check_writable(path)
-    final = path.resolve()
-    draft = final.with_name(f".{final.name[:50]}.{os.urandom(4).hex()}.part{suffix}")
-    try:
-        if final.exists() and not final.is_file():  # a pipe or device must not be replaced
-            yield final
-            return
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        draft.replace(final)
-    except OSError as failure:
-        raise OutputError(f"Can't write {path}: {failure.strerror}.") from None
-    finally:
+    draft = _Draft(path, suffix)
+    with draft.kept(), draft.reporting():
+        yield draft.file
+        if sync:
+            draft.sync()
+        draft.publish()
+
+
+def write_together(contents: Mapping[Path, bytes], obsolete: Iterable[Path] = ()) -> None:
+    """Files that must match. None is replaced or removed until all are complete."""
+    drafts = list(map(_Draft, contents))
+    with ExitStack() as stack:
+        for draft, data in zip(drafts, contents.values(), strict=True):
+            stack.enter_context(draft.kept())
+            with draft.reporting():
+                draft.file.write_bytes(data)
+                draft.sync()
+        with holding_signals(), _publishing:
+            for path in obsolete:
+                try:
+                    path.unlink(missing_ok=True)
+                except OSError as failure:
+                    raise OutputError(f"Can't remove {path}: {failure.strerror}.") from None
+            for draft in drafts:
+                with draft.reporting():
+                    draft.publish()
+
+
+def abandon_drafts() -> None:
+    """For a process that is about to end at once."""
+    _publishing.acquire()
+    for file in list(_drafts):
         with suppress(OSError):
-            draft.unlink()
+            file.unlink()
 
 
 @contextmanager

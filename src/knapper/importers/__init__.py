@@ -9,6 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from knapper.core.errors import OptionError
+from knapper.core.guard import SOURCE_MODEL, guarding, note_input
 from knapper.core.options import ImportOptions, InputRequest, TorchModule
 from knapper.importers.batch import with_batch
 from knapper.importers.boundary import has_fixed_shape, set_boundary
@@ -35,6 +36,16 @@ __all__ = ["SourceModel", "import_model", "with_batch"]
 
 
 def import_model(path: Path | TorchModule, options: ImportOptions) -> SourceModel:
+    with guarding() as files:
+        for each in (path, options.partner):
+            if isinstance(each, Path):
+                note_input(each, SOURCE_MODEL, is_source=True)
+        source = _imported(path, options)
+    source.files, source.fingerprints = files, files.fingerprints()
+    return source
+
+
+def _imported(path: Path | TorchModule, options: ImportOptions) -> SourceModel:
     if options.cut_head and options.recipe is None:
         options = replace(options, recipe=AUTO)
     packed = {}

@@ -12,7 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from knapper.core.errors import DataError, OptionError, shape_text, suggestion
-from knapper.core.files import check_output, write_file
+from knapper.core.files import check_writable, make_folder, write_file
+from knapper.core.guard import SOURCE_MODEL, guarding, note_input, note_inputs, note_outputs_in
 from knapper.core.inputs import InputSpec
 from knapper.graph.builder import GraphBuilder
 from knapper.graph.editing import Editor
@@ -36,6 +37,7 @@ class _Change:
         return array.reshape(self.split).transpose(self.order).reshape(self.new)
 
 
+@guarding()
 def edit_ports(
     model: Path,
     output: Path,
@@ -44,7 +46,8 @@ def edit_ports(
     dataset: Path | None,
 ) -> None:
     """With a dataset, its samples are written in the new shapes too, beside the output."""
-    check_output(output, model)
+    note_input(model, SOURCE_MODEL)
+    check_writable(output)
     editor = Editor(edited := read_onnx(model))
     inputs = _changes(editor.graph.inputs, for_inputs, "input")
     outputs = _changes(editor.graph.outputs, for_outputs, "output")
@@ -129,8 +132,11 @@ def _change_output(editor: Editor, index: int, change: _Change) -> None:
 
 def _write_dataset(listing: Path, model: Path, ports: list[Any], changes: Any) -> None:
     folder, lines = model.with_name(f"dataset_for_{model.stem}"), []
-    samples = read_list(listing, len(ports), False)
-    folder.mkdir(exist_ok=True)
+    samples = read_list(listing, len(ports))
+    note_inputs((file for files in samples for file in files), "sample")
+    check_writable(folder.with_name(f"{folder.name}.txt"))
+    note_outputs_in(folder, "*_*.npy")
+    make_folder(folder)
     for number, files in enumerate(samples):
         names = []
         for index, file in enumerate(files):

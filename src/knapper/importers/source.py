@@ -5,6 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from knapper.core.guard import Fingerprint, Inputs
 from knapper.core.inputs import InputSpec
 from knapper.tasks.recipes.recipe import Decoding
 
@@ -19,3 +20,5 @@ class SourceModel:
     metadata: dict[str, Any] = field(default_factory=dict)  # such as a detector's anchors
     notices: list[str] = field(default_factory=list)
     decoding: Decoding | None = None  # of its recipe
+    files: Inputs = field(default_factory=Inputs)  # all that was read for it
+    fingerprints: tuple[Fingerprint, ...] = ()  # of its own files

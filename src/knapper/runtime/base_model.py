@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from knapper.core.errors import OptionError
-from knapper.core.files import PathLike, write_file
+from knapper.core.files import PathLike, check_writable, write_file
+from knapper.core.guard import MODEL_FILE, guarding
 from knapper.runtime.engine import TensorInfo
 from knapper.runtime.session import Session
 
@@ -83,7 +84,9 @@ class BaseModel:
 
     def save(self, path: PathLike) -> None:
         """Writes the .knap file. If that fails, a file already at `path` stays whole."""
-        write_file(Path(path), self._session.data)
+        with guarding(self._session.inputs):
+            check_writable(Path(path), updates=MODEL_FILE)
+            write_file(Path(path), self._session.data)
 
 
 def as_picture(image: PathLike | ArrayLike) -> Path | np.ndarray:

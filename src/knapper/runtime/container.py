@@ -126,6 +126,13 @@ def read_records(source: bytes | Reader, only: Collection[str] | None = None) ->
     return records
 
 
+def fingerprints_in(model: dict[str, Any]) -> tuple[tuple[int, int], ...]:
+    """Of the source's files, from a `model` record's fields."""
+    found = model.get("sources")
+    numbers = found.tolist() if isinstance(found, np.ndarray) else []
+    return tuple(zip(numbers[::2], numbers[1::2], strict=False))
+
+
 def _text(data: bytes) -> str:
     return data.rstrip(b"\0").decode(errors="replace")
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from knapper.core.errors import ModelError, OptionError
 from knapper.core.files import read_file
+from knapper.core.guard import MODEL_FILE, Inputs, guarding, note_earlier, note_input
 from knapper.core.inputs import Resizing, without_state
 from knapper.core.state import Loop
-from knapper.runtime.container import read_records
+from knapper.runtime.container import fingerprints_in, read_records
 from knapper.runtime.engine import Engine
 from knapper.runtime.input_check import InputCheck
 from knapper.runtime.precompiled import PrecompiledFile
@@ -59,6 +60,7 @@ class Session:
         model = next(each.fields for each in records if each.kind == "model")
         inputs = [each.fields for each in records if each.kind == "input"]
         self.recipe, self._metadata = _text(model, "recipe"), _text(model, "metadata")
+        self.inputs = Inputs(sources=set(fingerprints_in(model)))  # which no output may replace
         places = ((specs, index) for specs in engine.spec_sets for index in range(len(specs)))
         for (specs, index), fields in zip(places, inputs, strict=True):
             specs[index] = replace(
@@ -84,9 +86,12 @@ class Session:
         device: str = "cpu",
         cores: Sequence[int] | None = None,
     ) -> Session:
-        data = PrecompiledFile.open(path) or read_file(path, "model file", ModelError)
+        data = PrecompiledFile.open(path) or read_file(path, MODEL_FILE, ModelError)
         session = cls(data, str(path), threads, device, cores)
-        session.path = path
+        with guarding(session.inputs) as inputs:
+            note_input(path, MODEL_FILE)
+        session.path, session.inputs = path, inputs
+        note_earlier(inputs)
         return session
 
     @property

@@ -20,6 +20,7 @@ from knapper.compiler.settings_file.reading import read_fields
 from knapper.compiler.settings_file.writing import as_decided, settings_text
 from knapper.core.errors import OptionError, suggestion
 from knapper.core.files import check_writable
+from knapper.core.guard import guarding, note_earlier
 from knapper.core.options import BuildOptions, ImportOptions
 from knapper.core.progress import Progress
 from knapper.core.yaml_text import parse_yaml
@@ -27,6 +28,7 @@ from knapper.device.targets import find_target
 from knapper.tasks.data.dataset import open_dataset
 
 
+@guarding()
 def first_step(
     loaded: Source,
     options: BuildOptions,
@@ -40,6 +42,7 @@ def first_step(
     source, warnings = loaded.imported, []
     assert options.dataset is not None
     paths = [Path(stem + suffix) for suffix in (".model", ".data", ".quantization.cfg")]
+    note_earlier(source.files)
     for path in paths:
         check_writable(path)
     nodes = _custom_nodes(source.model, custom_hybrid)
@@ -84,6 +87,7 @@ def first_step(
     return paths, warnings + conversion.notices
 
 
+@guarding()
 def second_step(
     model_path: Path,
     data_path: Path,

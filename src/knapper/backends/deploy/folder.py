@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from knapper.core.errors import OutputError, listed
-from knapper.core.files import make_folder, write_file
+from knapper.core.files import make_folder, write_together
 
 PLAIN_MODEL, NPU_MODEL = "model.knap", "model.npu.knap"
 _LIST = ".knapper-deploy.json"
@@ -36,22 +36,34 @@ def write_folder(folder: Path, files: Mapping[str, bytes]) -> list[str]:
     check_folder(folder, files)
     written = _written(folder)
     edited = [name for name in written if _is_users(folder, name, files, written)]
-    for name, data in files.items():
-        # A file that stays as it is keeps its time, and isn't compiled again.
-        if name not in edited and _digest_at(folder / name) != _digest(data):
-            make_folder((folder / name).parent)
-            write_file(folder / name, data)
-    for name in written.keys() - files.keys() - set(edited):
-        try:
-            (folder / name).unlink(missing_ok=True)
-        except OSError as failure:
-            raise OutputError(f"Can't remove {folder / name}: {failure.strerror}.") from None
+    # A file that stays as it is keeps its time, and isn't compiled again.
+    changed = {
+        folder / name: data
+        for name, data in files.items()
+        if name not in edited and _digest_at(folder / name) != _digest(data)
+    }
     digests = {name: _digest(data) for name, data in files.items()}
     digests |= {name: written[name] for name in edited}
-    write_file(folder / _LIST, json.dumps(digests, indent=0).encode())
+    changed[folder / _LIST] = json.dumps(digests, indent=0).encode()
+    _write(changed, [folder / name for name in written.keys() - files.keys() - set(edited)])
     if not edited:
         return []
     return [f"Your edits of {listed(edited)} are kept. Delete a file to get Knapper's again."]
+
+
+def _write(contents: Mapping[Path, bytes], obsolete: list[Path]) -> None:
+    """A failure leaves the last deployment as it was."""
+    parents = {parent for path in contents for parent in path.parents}
+    new_folders = sorted(parent for parent in parents if not parent.is_dir())
+    try:
+        for each in new_folders:
+            make_folder(each)
+        write_together(contents, obsolete)
+    except BaseException:
+        for each in reversed(new_folders):
+            with suppress(OSError):
+                each.rmdir()
+        raise
 
 
 def _is_users(

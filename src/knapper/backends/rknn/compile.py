@@ -11,6 +11,7 @@ from knapper.backends.rknn.verify.audit import Audit
 from knapper.backends.rknn.verify.compiling import compile_with
 from knapper.core.options import CompileOptions
 from knapper.core.progress import SILENT, Progress
+from knapper.core.room import reporting_full_scratch
 from knapper.device.layers import Program
 from knapper.tasks.data.dataset import Sample
 
@@ -31,5 +32,8 @@ def compile_program(
 ) -> Audit:
     """As `compile_with`, in a toolkit of its own."""
     check_type(program)  # whether or not the toolkit is installed
-    with Toolkit(toolkit_for(program.target), options.time_limit) as toolkit:
+    with (
+        Toolkit(toolkit_for(program.target), options.time_limit) as toolkit,
+        reporting_full_scratch(toolkit.folder),
+    ):
         return compile_with(toolkit, program, options, progress, samples)

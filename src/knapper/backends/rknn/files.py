@@ -8,7 +8,8 @@ from knapper.backends.rknn.entrance import declared_shape
 from knapper.backends.rknn.pieces import is_one_segment, piece_of, runs_of
 from knapper.backends.rknn.sidecar import belongs_to, segments_of, sidecar_of
 from knapper.core.errors import KnapperError, shape_text
-from knapper.core.files import check_writable, write_file
+from knapper.core.files import check_writable, write_together
+from knapper.core.guard import MODEL_FILE
 from knapper.device.layers import Program
 from knapper.device.layers.host import JoinBatch, SplitBatch
 from knapper.runtime import modelfile
@@ -43,7 +44,9 @@ def _numbered(path: Path, index: int) -> Path:
 
 
 def check_files(program: Program, path: Path) -> None:
-    for each in (path, sidecar_of(path), *paths_for(program, path)):
+    # A model that is compiled already may be this export's earlier result.
+    check_writable(sidecar_of(path), updates=MODEL_FILE if program.compiled else None)
+    for each in (path, *paths_for(program, path)):
         check_writable(each)
 
 
@@ -58,9 +61,7 @@ def write_files(program: Program, path: Path, whole: bytes, one_file: bool) -> l
     if sidecar_of(path).is_file():
         with suppress(OSError, KnapperError):
             earlier = modelfile.read_program(sidecar_of(path).read_bytes(), "the earlier export")
-    write_file(sidecar_of(path), modelfile.encode(program))
-    for each, data in contents.items():
-        write_file(each, data)
+    write_together({sidecar_of(path): modelfile.encode(program)} | contents)
 
     count = len(segments_of(earlier)) if earlier else 0
     leftovers = [

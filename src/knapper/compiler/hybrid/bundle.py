@@ -65,6 +65,7 @@ def write_bundle(bundle: Bundle, model_path: Path, data_path: Path) -> None:
                     "weights": {name: add(array, array) for name, array in weights.items()},
                     "inputs": [vars(spec) | {"resize": str(spec.resize)} for spec in source.inputs],
                     "metadata": source.metadata,
+                    "fingerprints": source.fingerprints,
                 }
                 for source, graph, (_, weights) in zip(sources, graphs, skeletons, strict=True)
             ],
@@ -114,7 +115,8 @@ def _source(archive: zipfile.ZipFile, facts: Mapping[str, Any]) -> SourceModel:
     model = from_skeleton(onnx.load_from_string(archive.read(facts["graph"])), weights)
     fields = [spec | {"resize": Resizing.parse(spec["resize"])} for spec in facts["inputs"]]
     specs = [InputSpec(**{k: _frozen(v) for k, v in spec.items()}) for spec in fields]
-    return SourceModel(model, specs, metadata=facts["metadata"])
+    fingerprints = _frozen(facts.get("fingerprints", []))
+    return SourceModel(model, specs, metadata=facts["metadata"], fingerprints=fingerprints)
 
 
 def _frozen(value: Any) -> Any:

@@ -64,6 +64,7 @@ class Program:
     quantized_type: str | None = None  # of options.QUANTIZED_TYPES, if anything is quantized
     custom_string: str = ""  # for C programs to query
     recipe: str = ""  # how its outputs are decoded, as JSON
+    sources: tuple[tuple[int, int], ...] = ()  # each source file's size and checksum
 
     def tensors(self) -> list[Tensor]:
         found = [port.tensor for port in self.inputs]

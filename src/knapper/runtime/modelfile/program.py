@@ -14,7 +14,7 @@ from knapper.device.layers.base import Shape, ints
 from knapper.device.layers.groups import per_group, per_run
 from knapper.device.layers.program import CompiledSegment, CompiledWhole
 from knapper.device.targets import find_target
-from knapper.runtime.container import Record, read_records, write_records
+from knapper.runtime.container import Record, fingerprints_in, read_records, write_records
 from knapper.runtime.modelfile import native, nibbles
 
 ARITHMETIC = "float32-multiply-nearest-even"
@@ -51,6 +51,8 @@ def _records(program: Program, compress: bool) -> list[Record]:
         model["recipe"] = program.recipe
     if program.custom_string:
         model["custom_string"] = program.custom_string
+    if program.sources:
+        model["sources"] = program.sources
     if program.whole:
         model |= {"whole_sha256": program.whole.sha256, "whole_strategy": program.whole.strategy}
     return [
@@ -174,6 +176,7 @@ def _program(model: Record, *records: Record) -> Program:
     program.quantized_type = model.fields.get("quantized_type")
     program.custom_string = str(model.fields.get("custom_string", ""))
     program.recipe = str(model.fields.get("recipe", ""))
+    program.sources = fingerprints_in(model.fields)
     if "whole_sha256" in model.fields:
         program.whole = CompiledWhole(model.fields["whole_sha256"], model.fields["whole_strategy"])
     tensors: list[Tensor] = []

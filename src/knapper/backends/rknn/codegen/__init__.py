@@ -8,7 +8,7 @@ import numpy as np
 from knapper.backends.rknn.entrance import last_axis
 from knapper.backends.rknn.sidecar import sidecar_of
 from knapper.core.errors import DataError, OutputError
-from knapper.core.files import read_file, write_file
+from knapper.core.files import read_file, write_together
 from knapper.core.inputs import InputSpec
 from knapper.runtime.library import ELEMENT_TYPES, library_path
 from knapper.tasks.data.dataset import read_sample, synthetic_sample
@@ -51,8 +51,8 @@ def write_project(
             (folder / part).mkdir(parents=True, exist_ok=True)
     except OSError as failure:
         raise OutputError(f"Can't make {folder}: {failure.strerror}.") from None
-    for name, data in files.items():
-        write_file(folder / name, data)
+    write_together({folder / name: data for name, data in files.items()})
+    for name in files:
         if name.endswith(".sh"):
             (folder / name).chmod(0o755)
 

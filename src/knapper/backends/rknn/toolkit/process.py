@@ -17,6 +17,7 @@ from knapper.backends.rknn.toolkit import worker
 from knapper.backends.rknn.toolkit.environment import child_environment
 from knapper.core.children import ending_with_parent
 from knapper.core.errors import VendorError
+from knapper.core.room import check_scratch, reporting_full_scratch
 
 DEFAULT_TIME_LIMIT = 1800.0
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -91,6 +92,18 @@ class Toolkit:
             raise VendorError(f"Rockchip's toolkit refuses the options: {failure}") from None
 
     def call(self, method: str, **arguments: Any) -> Any:
+        """On a full disk the toolkit fails as if by the model's fault, or cuts its file short."""
+        try:
+            with reporting_full_scratch(self.folder):
+                result = self._call(method, arguments)
+        except VendorError:
+            check_scratch(self.folder)
+            raise
+        if method != "inference":
+            check_scratch(self.folder)
+        return result
+
+    def _call(self, method: str, arguments: dict[str, Any]) -> Any:
         child, reply_file = self._children[0], self.folder / "reply.json"
         start = self._log.stat().st_size
         request = {"method": method, "arguments": arguments, "slot": self.slot}
