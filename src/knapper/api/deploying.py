@@ -22,6 +22,8 @@ from knapper.runtime.model import Model, session_of
 from knapper.runtime.modelfile import encode
 from knapper.runtime.modelfile.stamping import for_npu_only, without_segments
 from knapper.runtime.session import Session
+from knapper.tasks.data.omissions import Omissions
+from knapper.tasks.data.screening import check_skip_bad
 
 __all__ = ["DeployResult", "deploy"]
 
@@ -45,7 +47,9 @@ def deploy(
     dataset: Path | None = None,
     accept_loss: bool = False,
     progress: Progress = SILENT,
+    skip_bad: bool = False,
 ) -> DeployResult:
+    check_skip_bad(skip_bad, dataset)
     session, result = session_of(model), DeployResult()
     note_earlier(session.inputs)
     program = session.program()
@@ -59,7 +63,7 @@ def deploy(
     files[PLAIN_MODEL] = without_segments(session.data)
     check_folder(folder, files)
 
-    if _compile(session, program, dataset, accept_loss, progress, result):
+    if _compile(session, program, dataset, skip_bad, accept_loss, progress, result):
         files[NPU_MODEL] = for_npu_only(encode(program))
         result.npu_model = str(folder / NPU_MODEL)
     result.warnings += write_folder(folder, files)
@@ -93,6 +97,7 @@ def _compile(
     session: Session,
     program: Program,
     dataset: Path | None,
+    skip_bad: bool,
     accept_loss: bool,
     progress: Progress,
     result: DeployResult,
@@ -116,7 +121,11 @@ def _compile(
             f"{obstacle}"
         )
         return False
-    samples = session.samples if dataset is None else samples_from(dataset, program)
+    omissions = Omissions()
+    samples = (
+        session.samples if dataset is None else samples_from(dataset, program, skip_bad, omissions)
+    )
+    result.warnings += omissions.notices
     try:
         audit = compile_program(program, CompileOptions(accept_loss=accept_loss), progress, samples)
     except ExportRefused as refusal:

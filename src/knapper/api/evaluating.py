@@ -20,6 +20,7 @@ from knapper.tasks.data.dataset import Entry, is_picture, open_dataset
 from knapper.tasks.data.images import encoded, read_picture
 from knapper.tasks.drawing import side_by_side
 from knapper.tasks.recipes.predictor import Predictor
+from knapper.tasks.scoring.class_matching import Account
 from knapper.tasks.scoring.scorer import Labels
 from knapper.tasks.vision import task_giving
 from knapper.tasks.vision.boxes import Boxes
@@ -51,6 +52,7 @@ def evaluate(
     worst: int = 5,
     output: Path | None = None,
     progress: Progress = SILENT,
+    skip_bad: bool = False,
 ) -> Evaluation:
     check_count("worst", worst)
     session = session_of(model)
@@ -64,7 +66,8 @@ def evaluate(
         )
     if predictor and session.engine.has_state:
         raise OptionError("A model with state is evaluated on its outputs. Leave out the decoder.")
-    dataset = open_dataset(images, session.engine.specs)
+    account = Account()
+    dataset = open_dataset(images, session.engine.specs, skip_bad=skip_bad, omissions=account)
     entries = dataset.entries
     asks_for_results = needs_recipe or decoder.has_thresholds or decoder.function
     if not (asks_for_results or any(is_picture(each[0]) for each in entries)):
@@ -81,19 +84,22 @@ def evaluate(
     if truth.constants and not truth.original:
         raise OptionError("--constant is for the model that --float names. Leave it out.")
 
-    job, warnings = scoring.Job(session, files, worst, entries=entries), []
+    job = scoring.Job(session, files, worst, entries=entries)
     if predictor:
-        job.decoded = _decoded(session, decoder.with_names(predictor), decoder, files, truth)
+        predictor = decoder.with_names(predictor)
+        job.decoded = _decoded(session, predictor, decoder, files, truth, account)
     if job.decoded and job.decoded.scorer:
         job.files = job.decoded.scorer.files
         if skipped := sorted(set(files) - set(job.files)):
-            warnings.append(f"{len(skipped)} picture(s) have no label, such as {skipped[0]}.")
+            notice = f"{len(skipped)} picture(s) have no label, such as {skipped[0]}."
+            account.add("pictures_without_label", len(skipped), notice)
     if output:
         _check_drawings(output, files, worst)
         make_folder(output)
     job.reference = _original(truth, session)
     result = scoring.evaluate(job, progress)
-    result.warnings = warnings + result.warnings
+    result.warnings = account.notices + result.warnings
+    result.left_out, result.classes_matched_by = account.counts, account.classes_matched_by
     if output:
         for rank, case in enumerate(result.worst, start=1):
             _draw(case, output / f"{rank}-{Path(case.file).stem}.jpg")
@@ -136,7 +142,12 @@ def _found_truth(
 
 
 def _decoded(
-    session: Session, predictor: Predictor, decoder: Decoder, files: Sequence[Path], truth: Truth
+    session: Session,
+    predictor: Predictor,
+    decoder: Decoder,
+    files: Sequence[Path],
+    truth: Truth,
+    account: Account,
 ) -> scoring.Decoded:
     """With the thresholds for scoring, which may be below those from which users see results."""
     task, stages = _task_of(session, predictor, files), decoder.stages_after(predictor)
@@ -155,7 +166,7 @@ def _decoded(
     if scored.is_ranked:
         predictor = predictor.tuned(_SCORING_CONFIDENCE, _SCORING_IOU)
         predictor = predictor.tuned(decoder.confidence, decoder.iou)
-    labels = Labels(truth.labels, files, predictor.decoding, shown, truth.label_offset)
+    labels = Labels(truth.labels, files, predictor.decoding, shown, truth.label_offset, account)
     return scoring.Decoded(predictor, stages, task, shown, scored.scorer(labels))
 
 

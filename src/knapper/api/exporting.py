@@ -17,6 +17,8 @@ from knapper.core.guard import guarding, note_earlier, note_inputs
 from knapper.core.options import COMPILE_OPTIONS, CompileOptions, DatasetSource
 from knapper.core.progress import SILENT, Progress
 from knapper.runtime.model import Model, session_of
+from knapper.tasks.data.omissions import Omissions
+from knapper.tasks.data.screening import check_skip_bad
 
 if TYPE_CHECKING:
     from knapper.backends.rknn.backend import RknnResult
@@ -36,6 +38,7 @@ def export(
     dataset: DatasetSource | None = None,
     given: Mapping[str, Any] | None = None,
     progress: Progress = SILENT,
+    skip_bad: bool = False,
 ) -> ExportResult:
     """`given` has fields of CompileOptions. With no `output`, the .knap gives the name."""
     name = str(file_format or (output.suffix[1:] if output else "")).lower()
@@ -47,14 +50,19 @@ def export(
     options = compile_options(backend, given or {})
     if dataset is not None and not backend.check_compiler:
         raise OptionError("--dataset applies only when a .rknn is written.")
-    program = session.program()
+    check_skip_bad(skip_bad, dataset)
+    program, omissions = session.program(), Omissions()
     output = output or Path(backend.default_name(Path(session.origin).stem, program))
     note_earlier(session.inputs)
     note_inputs([dataset], "dataset")
     check_writable(output)
     _check_not_source(output, session, program)
-    samples = session.samples if dataset is None else samples_from(dataset, program)
-    return backend.export(ExportJob(program, output, options, samples, progress))
+    samples = (
+        session.samples if dataset is None else samples_from(dataset, program, skip_bad, omissions)
+    )
+    result = backend.export(ExportJob(program, output, options, samples, progress))
+    result.warnings[:0] = omissions.notices
+    return result
 
 
 def _check_not_source(output: Path, session: Session, program: Program) -> None:

@@ -51,6 +51,7 @@ class Model(running.Model):
         format: str | None = None,
         *,
         dataset: DatasetSource | None = None,
+        skip_bad: bool = False,
         progress: ProgressCallback | None = None,
         **options: Any,
     ) -> ExportResult:
@@ -61,11 +62,14 @@ class Model(running.Model):
         format: "rknn", "onnx" or "tflite". By default the path's suffix.
         dataset: real samples to verify and repair a .rknn on. By default some of those that it was
             just converted with. A .knap file holds none.
+        skip_bad: go on without the dataset's pictures that can't be read.
         """
         from knapper.api import exporting
 
         output = as_path("path", path)
-        result = exporting.export(self, output, format, dataset, options, Progress(progress))
+        result = exporting.export(
+            self, output, format, dataset, options, Progress(progress), skip_bad
+        )
         log_warnings(result.warnings)
         return result
 
@@ -111,14 +115,15 @@ class Model(running.Model):
         decoder: CustomDecoder | None = None,
         then: running.Model | Sequence[running.Model] | None = None,
         label_offset: int = 0,
+        skip_bad: bool = False,
         worst: int = 5,
         output: PathLike | None = None,
         progress: ProgressCallback | None = None,
     ) -> Evaluation:
         """Scores it on many pictures, by their labels, against its float original, or both.
 
-        images: a folder, a list file, a picture, or a sequence of pictures' paths. Any other
-            dataset is scored by its outputs' distance from the original's.
+        images: a folder, a list file, a video, a picture, or a sequence of pictures' paths. Any
+            other dataset is scored by its outputs' distance from the original's.
         labels: for classes a CSV file, a text list or a folder of class folders. For objects
             COCO's JSON, or a folder of YOLO's text files. For text JSON or PaddleOCR's list. For
             other tasks a folder with each picture's wanted result.
@@ -126,6 +131,7 @@ class Model(running.Model):
         confidence, iou, decoder, then: as for `predict`.
         classes: a file with the classes' names.
         label_offset: is added to each class label, as for a background class.
+        skip_bad: go on without the pictures that can't be read.
         worst, output: how many of the worst pictures to list, and a folder to draw them in.
         """
         from knapper.api import evaluating
@@ -142,7 +148,7 @@ class Model(running.Model):
         decoding = Decoder(confidence, iou, optional_path("classes", classes), decoder, then)
         folder = optional_path("output", output)
         result = evaluating.evaluate(
-            self, images, truth, decoding, worst, folder, Progress(progress)
+            self, images, truth, decoding, worst, folder, Progress(progress), skip_bad
         )
         log_warnings(result.warnings)
         return result

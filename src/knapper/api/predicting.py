@@ -14,6 +14,7 @@ from knapper.core.files import check_writable, make_folder, write_file
 from knapper.core.results import hidden, optional
 from knapper.runtime.pictures import predictions_in
 from knapper.runtime.session import Session
+from knapper.tasks.data.frames import is_video as is_video
 from knapper.tasks.data.images import PICTURE_SUFFIXES, encoded
 from knapper.tasks.data.prefetch import prefetched
 from knapper.tasks.data.video import CODECS, VIDEO_SUFFIXES, Video, video_writer
@@ -89,10 +90,6 @@ def picture_run(
 ) -> PictureRun:
     height, width = picture.shape[:2]
     return PictureRun(inputs=[name], frame=frame, width=width, height=height, predictions=found)
-
-
-def is_video(file: Path) -> bool:
-    return file.suffix.lower() in VIDEO_SUFFIXES
 
 
 def destinations(files: Sequence[Path], output: Path) -> dict[Path, Path]:

@@ -13,12 +13,14 @@ from knapper.api.raw_outputs import RawOutput, RawRun, raw_runs
 from knapper.api.watching import LiveSummary, Watching, live_destination
 from knapper.core.errors import DataError, OptionError
 from knapper.core.files import check_writable, write_file
-from knapper.core.guard import guarding, note_earlier, note_inputs
+from knapper.core.guard import guarding
 from knapper.core.inputs import InputSpec
 from knapper.core.results import as_json, optional
 from knapper.runtime.model import Model, session_of
-from knapper.tasks.data.dataset import is_picture, sample_files
+from knapper.tasks.data.dataset import is_picture, sample_files, samples_of, takes_pictures
 from knapper.tasks.data.live_source import LiveSource, live_source
+from knapper.tasks.data.omissions import Omissions
+from knapper.tasks.data.screening import bad_pictures, refuse_or_skip
 from knapper.tasks.recipes.prediction import Prediction
 
 __all__ = [
@@ -54,6 +56,7 @@ class RunResult:
     recipe: str | None = optional()  # if the outputs were decoded
     runs: list[Any]  # a PictureRun is kept as its JSON, in which masks take little room
     live: LiveSummary | None = optional()  # of a camera or a stream
+    left_out: dict[str, int] | None = optional()  # how many of each kind
     warnings: list[str]
 
 
@@ -66,6 +69,7 @@ def run(
     raw: bool = False,
     show: Show | None = None,
     until: Until | None = None,
+    skip_bad: bool = False,
 ) -> RunResult:
     """With `show`, each run goes there as it ends, and is kept only for an output that is JSON.
 
@@ -75,15 +79,18 @@ def run(
     predictor = session.predictor(decoder.function)
     source, until = _only_live_source(inputs), until or Until()
     paths = [] if source else map(Path, inputs)
-    specs = session.engine.specs
-    files = [file for path in paths for file in _files_in(path, specs, arrays=predictor is None)]
-    note_earlier(session.inputs)
-    note_inputs(files, "file")
-    decoder.note_inputs()
+    specs, omissions = session.engine.specs, Omissions()
+    files = [file for path in paths for file in _files_in(path, specs, not predictor, omissions)]
+    files = _screened(files, specs, skip_bad, omissions)
     has_frames = source is not None or any(map(is_video, files))
     _check_until(until, has_frames, source is not None)
     suffixes = {file.suffix.lower() for file in (*files, output) if file}
-    result = RunResult(device=session.device, runs=[], warnings=[])
+    result = RunResult(
+        device=session.device,
+        runs=[],
+        left_out=omissions.counts or None,
+        warnings=omissions.notices,
+    )
     saves_json = output is not None and output.suffix.lower() == ".json"
     runs: Iterable[PictureRun | RawRun]
     if predictor and not raw and not suffixes & {".npy", ".npz"}:
@@ -149,10 +156,26 @@ def _check_until(until: Until, has_frames: bool, has_source: bool) -> None:
             raise OptionError("--timeout is for a camera or a stream. Leave it out.")
 
 
-def _files_in(path: Path, specs: Sequence[InputSpec], arrays: bool) -> list[Path]:
+def _files_in(
+    path: Path, specs: Sequence[InputSpec], arrays: bool, omissions: Omissions
+) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = [file for file in sample_files(path, specs) if arrays or is_picture(file)]
-    if not files:
-        raise DataError(f"The folder {path} holds no pictures.")
+    if not (files := sample_files(path, specs, omissions, arrays)):
+        raise DataError(" ".join([f"The folder {path} holds no pictures.", *omissions.notices]))
     return files
+
+
+def _screened(
+    files: list[Path], specs: Sequence[InputSpec], skip_bad: bool, omissions: Omissions
+) -> list[Path]:
+    """Without the samples that have a bad picture. A single file is simply tried."""
+    if not (files[1:] and takes_pictures(specs)):
+        return files
+    if not (bad := bad_pictures(f for f in files if is_picture(f) and not is_video(f))):
+        return files
+    good = [
+        file for each in samples_of(files, specs) if bad.keys().isdisjoint(each) for file in each
+    ]
+    refuse_or_skip(list(bad.values()), len(good), skip_bad, omissions)
+    return good

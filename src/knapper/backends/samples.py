@@ -9,14 +9,21 @@ from knapper.device.layers import Input, Program
 from knapper.device.layers.base import CODE_LIMITS
 from knapper.runtime.simulation import Simulation
 from knapper.tasks.data.dataset import Sample, open_dataset, smooth_noise, spread, synthetic_sample
+from knapper.tasks.data.omissions import Omissions
 from knapper.tasks.data.sequences import Sequences
 
 SAMPLE_COUNT = 16
 
 
-def samples_from(source: DatasetSource, program: Program) -> list[Sample]:
+def samples_from(
+    source: DatasetSource,
+    program: Program,
+    skip_bad: bool = False,
+    omissions: Omissions | None = None,
+) -> list[Sample]:
     largest = program.largest_variant()
-    dataset = open_dataset(source, [p.spec for p in largest.inputs], crop=bool(program.variants))
+    specs = [port.spec for port in largest.inputs]
+    dataset = open_dataset(source, specs, bool(program.variants), skip_bad, omissions)
     if largest.state_pairs():  # there is no float model here, so the simulator gives the state
         dataset = Sequences(dataset, Simulation(largest).run, [p.name for p in largest.outputs])
     picks = spread(range(len(dataset)), SAMPLE_COUNT)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import knapper
-from knapper.cli.options import Knap
+from knapper.cli.options import Knap, SkipBad
 from knapper.cli.output import (
     JsonFlag,
     print_json,
@@ -32,6 +32,7 @@ def deploy(
             metavar="LIST|FOLDER", help="Real samples, to verify and repair the compiled model on."
         ),
     ] = None,
+    skip_bad: SkipBad = False,
     accept_loss: Annotated[
         bool, typer.Option("--accept-loss", help="Write it even if the verdict is refused.")
     ] = False,
@@ -42,7 +43,7 @@ def deploy(
 
     loaded = knapper.load(model)
     with reporting_refusal(as_json), progress_bars() as progress:
-        result = deploying.deploy(loaded, output, arch, dataset, accept_loss, progress)
+        result = deploying.deploy(loaded, output, arch, dataset, accept_loss, progress, skip_bad)
     if as_json:
         print_json(result)
     else:

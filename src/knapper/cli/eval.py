@@ -6,7 +6,7 @@ import typer
 import knapper
 from knapper.api.catalog import DEVICES
 from knapper.cli import prediction_options
-from knapper.cli.options import CustomOps, Knap, load_custom_ops, with_flags
+from knapper.cli.options import CustomOps, Knap, SkipBad, load_custom_ops, with_flags
 from knapper.cli.output import JsonFlag, print_json, print_notices, print_table, say, shown
 from knapper.cli.progress import progress_bars
 from knapper.core.errors import OptionError
@@ -42,7 +42,7 @@ _PERCENT = "{:.1f}%", "{:+.1f}", " points"
 def evaluate(
     model: Knap,
     images: Annotated[
-        Path, typer.Argument(help="A folder of pictures, a list file, or one picture.")
+        Path, typer.Argument(help="A folder of pictures, a list file, a video or one picture.")
     ],
     labels: Annotated[
         Path | None,
@@ -77,6 +77,7 @@ def evaluate(
     classes: prediction_options.ClassNames = None,
     decoder: prediction_options.DecoderFile = None,
     then: prediction_options.Then = None,
+    skip_bad: SkipBad = False,
     device: prediction_options.Device = "cpu",
     custom_ops: CustomOps = None,
     as_json: JsonFlag = False,
@@ -95,7 +96,9 @@ def evaluate(
     loaded, *later = (knapper.load(each, device=device) for each in (model, *(then or ())))
     decoding = Decoder(confidence, iou, classes, load_decoder(decoder), later)
     with progress_bars() as progress:
-        result = evaluating.evaluate(loaded, images, truth, decoding, worst, output, progress)
+        result = evaluating.evaluate(
+            loaded, images, truth, decoding, worst, output, progress, skip_bad
+        )
     if as_json:
         print_json(result)
     else:

@@ -5,7 +5,7 @@ import typer
 
 import knapper
 from knapper.api.catalog import FORMATS
-from knapper.cli.options import CustomOps, Knap, load_custom_ops, with_flags
+from knapper.cli.options import CustomOps, Knap, SkipBad, load_custom_ops, with_flags
 from knapper.cli.output import (
     JsonFlag,
     print_json,
@@ -43,6 +43,7 @@ def export(
             rich_help_panel=RKNN,
         ),
     ] = None,
+    skip_bad: SkipBad = False,
     custom_ops: CustomOps = None,
     as_json: JsonFlag = False,
     **given: Any,
@@ -53,7 +54,7 @@ def export(
     load_custom_ops(custom_ops)
     loaded = knapper.load(model)
     with reporting_refusal(as_json), progress_bars() as progress:
-        result = exporting.export(loaded, output, file_format, dataset, given, progress)
+        result = exporting.export(loaded, output, file_format, dataset, given, progress, skip_bad)
     if as_json:
         print_json(result)
     else:

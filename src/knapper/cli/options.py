@@ -33,6 +33,9 @@ SettingsFile = Annotated[
         metavar="FILE", help="A file as --save-settings writes it. Flags overrule what it says."
     ),
 ]
+SkipBad = Annotated[
+    bool, typer.Option("--skip-bad", help="Go on without the pictures that can't be read.")
+]
 CustomOps = Annotated[
     list[Path] | None,
     typer.Option(

@@ -8,7 +8,7 @@ import typer
 import knapper
 from knapper.cli import prediction_options
 from knapper.cli.interrupts import setting_on_interrupt
-from knapper.cli.options import CustomOps, Knap, load_custom_ops
+from knapper.cli.options import CustomOps, Knap, SkipBad, load_custom_ops
 from knapper.cli.output import JsonFlag, print_json, print_notices, say
 from knapper.cli.standard_output import discard_printing
 from knapper.core.errors import DataError, OptionError
@@ -53,6 +53,7 @@ def run(
             metavar="SECONDS", help="How long a camera or a stream may give no frame. Default: 10."
         ),
     ] = None,
+    skip_bad: SkipBad = False,
     device: prediction_options.Device = "cpu",
     cores: Annotated[
         str | None, typer.Option(help="NPU cores, such as 2 or 0,1,2. Default: an idle one.")
@@ -85,7 +86,7 @@ def run(
     until = running.Until(frames, timeout, stop.is_set)
     with setting_on_interrupt(stop) if is_live else nullcontext():
         result = running.run(
-            loaded, inputs, decoding, output, raw, None if as_json else show, until
+            loaded, inputs, decoding, output, raw, None if as_json else show, until, skip_bad
         )
     if as_json:
         print_json(result)

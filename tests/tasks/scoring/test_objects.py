@@ -12,10 +12,12 @@ from shapely import Polygon
 from knapper import KnapperError, Prediction
 from knapper.tasks.recipes.class_names import COCO_BY_ID
 from knapper.tasks.recipes.recipe import Decoding
-from knapper.tasks.scoring.object_labels import CocoLabels, YoloLabels
+from knapper.tasks.scoring.class_matching import Account
+from knapper.tasks.scoring.coco_labels import CocoLabels
 from knapper.tasks.scoring.object_scores import ObjectScorer
 from knapper.tasks.scoring.run_lengths import run_lengths
 from knapper.tasks.scoring.scorer import Labels
+from knapper.tasks.scoring.yolo_labels import YoloLabels
 
 SIZE, IDS = (60, 80), (3, 7, 20)
 FILES = [Path(f"val/{number}.jpg") for number in range(20)]
@@ -96,13 +98,14 @@ def test_boxes_and_masks_score_as_in_pycocotools(scene, tmp_path, form):
 
 def test_categories_go_by_name_and_torchvisions_ids_by_rank(scene, tmp_path):
     (path := tmp_path / "l.json").write_text(json.dumps(scene[0]))
-    labels = CocoLabels(path, FILES, Decoding("", "", ("c20", "other", "C3", "c7"), 4))
-    assert list(map(labels.category_of, range(4))) == [2, None, 0, 1]
+    labels = CocoLabels(path, FILES, Decoding("", "", ("c20", "other", "C3", "c7"), 4), Account())
+    found = [each["category_id"] for file in FILES for each in labels.objects(file, SIZE)]
+    assert found == [{3: 2, 7: 3, 20: 0}[each["category_id"]] for each in scene[0]["annotations"]]
     with pytest.raises(KnapperError, match=r"has 4 classes and .* 3 categories"):
-        CocoLabels(path, FILES, Decoding("", "", class_count=4))
+        CocoLabels(path, FILES, Decoding("", "", class_count=4), Account())
     (tmp_path / "0.txt").write_text("11 0.5 0.5 0.25 0.5")
-    labels = YoloLabels(tmp_path, FILES, Decoding("", "", COCO_BY_ID, 91, 1))
-    assert labels.category_of(COCO_BY_ID.index("stop sign")) == 11
+    labels = YoloLabels(tmp_path, FILES, Decoding("", "", COCO_BY_ID, 91, 1), Account())
+    assert labels.objects(FILES[0], SIZE)[0]["category_id"] == COCO_BY_ID.index("stop sign")
     assert labels.objects(FILES[0], SIZE)[0]["bbox"] == [30, 15, 20, 30]
 
 
@@ -110,7 +113,7 @@ def test_categories_go_by_name_and_torchvisions_ids_by_rank(scene, tmp_path):
 def test_a_bad_yolo_line_is_named(tmp_path, line):
     (tmp_path / "0.txt").write_text(f"0 .5 .5 .1 .1\n{line}")
     with pytest.raises(KnapperError, match=r"0\.txt, line 2"):
-        YoloLabels(tmp_path, FILES, DECODING)
+        YoloLabels(tmp_path, FILES, DECODING, Account())
 
 
 def by_pycocotools(whole, results, kind, overlaps=None):

@@ -22,6 +22,7 @@ from knapper.core.inputs import InputSpec, Resizing
 from knapper.graph.serialize import from_skeleton, skeleton
 from knapper.importers import SourceModel
 from knapper.tasks.data.dataset import Entry
+from knapper.tasks.data.frames import is_frame, stored_frame
 
 _FORMAT = 1
 _INDEX = "knapper.json"
@@ -48,9 +49,12 @@ def write_bundle(bundle: Bundle, model_path: Path, data_path: Path) -> None:
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
                 if isinstance(entry, np.ndarray):
                     np.save(member, entry, allow_pickle=False)
+                elif isinstance(entry, bytes):
+                    member.write(entry)
+                elif is_frame(entry):
+                    member.write(stored_frame(entry))
                 else:
-                    is_path = isinstance(entry, Path)
-                    member.write(read_file(entry, "sample", DataError) if is_path else entry)  # type: ignore[arg-type]
+                    member.write(read_file(entry, "sample", DataError))
             return stored.setdefault(id(key), name)
 
         sources = [bundle.source, *bundle.source.variants]

@@ -28,6 +28,7 @@ from knapper.reports.html import types_of
 from knapper.reports.html.ticks import FLOAT16_IO
 from knapper.reports.scoring.original import runner_of
 from knapper.tasks.data.dataset import Dataset, Sample, is_picture, spread
+from knapper.tasks.data.frames import is_frame
 from knapper.tasks.data.images import read_picture
 from knapper.tasks.drawing import annotated, data_url
 from knapper.tasks.recipes.predictor import Predictor
@@ -216,7 +217,7 @@ def _samples(
     decodes = predictor is not None and predictor.decoding.decoder != "custom"
     for number, sample in enumerate(samples):
         file = Path(dataset.name_of(picks[number]) if dataset else "")
-        if predictor and decodes and file.is_file() and is_picture(file):
+        if predictor and decodes and (file.is_file() or is_frame(file)) and is_picture(file):
             arrays, placement = predictor.prepare(file)
             sides = [
                 predictor.finish(out, placement) for out in (original(arrays), model.run(*arrays))

@@ -4,7 +4,7 @@ import builtins
 import os
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +52,8 @@ class OutputNoise:
 class Evaluation(ComparedScores):
     task: str | None = optional()
     pictures: int
+    left_out: dict[str, int] = field(default_factory=dict)  # how many of each kind
+    classes_matched_by: str | None = optional()  # the labels' with the model's
     agreement: builtins.float | None = optional()  # with float's results, in percent
     outputs: list[OutputNoise] | None = optional()
     device: str

@@ -3,7 +3,6 @@
 import io
 import math
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,10 +12,12 @@ import numpy as np
 
 from knapper.core.errors import DataError, shape_text
 from knapper.core.files import read_file
+from knapper.core.guard import note_inputs
 from knapper.core.inputs import InputSpec, Resizing, has_state, main_input, without_state
 from knapper.core.options import DatasetSource, from_python
-from knapper.tasks.data.images import PICTURE_SUFFIXES, fit_picture, fit_with_sides
-from knapper.tasks.data.list_file import read_list
+from knapper.tasks.data.frames import frames_of, is_video
+from knapper.tasks.data.images import fit_picture, fit_with_sides
+from knapper.tasks.data.list_file import list_entries
 from knapper.tasks.data.mistakes import MistakeFinder
 from knapper.tasks.data.named import (
     ARCHIVE_SUFFIX,
@@ -27,14 +28,17 @@ from knapper.tasks.data.named import (
     unused_keys,
 )
 from knapper.tasks.data.named import Entry as Entry
+from knapper.tasks.data.omissions import Omissions
+from knapper.tasks.data.picture_size import size_in_file
 from knapper.tasks.data.placement import place
+from knapper.tasks.data.sample_files import DATASET_SUFFIXES as DATASET_SUFFIXES
+from knapper.tasks.data.sample_files import UNREADABLE_PICTURES
+from knapper.tasks.data.sample_files import sample_files as sample_files
+from knapper.tasks.data.screening import bad_pictures, refuse_or_skip
 from knapper.tasks.data.side_inputs import side_values
 
 T = TypeVar("T")
 Sample = list[np.ndarray]  # raw values for each input, in the model's own layout
-
-SAMPLE_SUFFIXES = PICTURE_SUFFIXES | {".npy"}
-DATASET_SUFFIXES = SAMPLE_SUFFIXES | {ARCHIVE_SUFFIX}
 
 
 class Dataset:
@@ -89,16 +93,22 @@ class Dataset:
         )
 
 
-def open_dataset(source: DatasetSource, specs: Sequence[InputSpec], crop: bool = False) -> Dataset:
+def open_dataset(
+    source: DatasetSource,
+    specs: Sequence[InputSpec],
+    crop: bool = False,
+    skip_bad: bool = False,
+    omissions: Omissions | None = None,
+) -> Dataset:
     """With `crop`, arrays larger than their input give their centre."""
     entries: Sequence[Sequence[Entry]]
-    unused: set[str] = set()
+    unused, faults, omissions = set[str](), list[str](), omissions or Omissions()
     count, one_is_enough = len(without_state(specs)), main_input(specs) is not None
     if not isinstance(source, str | os.PathLike):
         samples = enumerate(from_python.samples(source))
         name, entries = "", [_given(each, specs, f"sample {n}", unused) for n, each in samples]
-    elif (path := Path(source)).is_dir() or path.suffix.lower() in DATASET_SUFFIXES:
-        files = sample_files(path, specs) if path.is_dir() else [path]
+    elif (path := Path(source)).is_dir() or _is_sample(path):
+        files = sample_files(path, specs, omissions) if path.is_dir() else [path]
         name, entries = f" {path}", [[file] for file in files]
         if not (one_is_enough or all(map(is_archive, files))):
             raise DataError(
@@ -106,42 +116,51 @@ def open_dataset(source: DatasetSource, specs: Sequence[InputSpec], crop: bool =
                 "keyed by their names, or a list file with one path per input on each line."
             )
     else:
-        name, entries = f" {path}", read_list(path, count, one_is_enough, len(specs))
+        name, (entries, faults) = f" {path}", list_entries(path, count, one_is_enough, len(specs))
     if not entries:
-        raise DataError(
+        empty = (
             f"The dataset{name} is empty. It needs at least one picture, .npy or .npz file."
             if name
             else "The dataset is empty. It needs at least one sample, and a generator serves once."
         )
+        raise DataError(" ".join([empty, *omissions.notices]))
+    note_inputs((entry for each in entries for entry in each), "sample")
+    entries = _with_frames(entries, has_state(specs), omissions, faults)
+    pictures = (e for each in entries for e in each if isinstance(e, Path) and is_picture(e))
+    bad = bad_pictures(pictures) if takes_pictures(specs) else {}
+    entries = [each for each in entries if not any(isinstance(e, Path) and e in bad for e in each)]
+    refuse_or_skip([*faults, *bad.values()], len(entries), skip_bad, omissions)
     dataset = Dataset(entries, specs, crop)
     dataset.mistakes.unused_keys |= unused
     return dataset
 
 
-def sample_files(folder: Path, specs: Sequence[InputSpec] = ()) -> list[Path]:
-    """The samples in and below a folder, without hidden files like macOS's ._x.jpg.
-
-    A .npz among pictures or arrays that serve the model is more likely a run's saved outputs.
-    """
-    files = sorted(
-        file
-        for file in folder.rglob("*")
-        if file.suffix.lower() in DATASET_SUFFIXES
-        and not file.is_dir()
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    )
-    if has_state(specs):
-        files.sort(key=_running_order)
-    archives, others = list(filter(is_archive, files)), [f for f in files if not is_archive(f)]
-    return (archives or others) if specs and main_input(specs) is None else (others or archives)
+def takes_pictures(specs: Sequence[InputSpec]) -> bool:
+    return any(spec.picture_shape or spec.batch > 1 for spec in specs)
 
 
-def _running_order(file: Path) -> list[list[str | int]]:
-    """A key that puts 2.npy before 10.npy."""
-    return [
-        [int(word) if word.isdecimal() else word for word in re.split(r"(\d+)", part)]
-        for part in (str(file.parent), file.name)
+def _is_sample(path: Path) -> bool:
+    """Any other file is a list."""
+    suffix = path.suffix.lower()
+    is_known = suffix in DATASET_SUFFIXES | UNREADABLE_PICTURES or is_video(path)
+    return is_known or all(size_in_file(path))
+
+
+def _with_frames(
+    entries: Sequence[Sequence[Entry]], in_a_row: bool, omissions: Omissions, faults: list[str]
+) -> Sequence[Sequence[Entry]]:
+    """A sample that is a video becomes some of its frames."""
+    videos = [
+        each[0] if len(each) == 1 and isinstance(each[0], Path) and is_video(each[0]) else None
+        for each in entries
     ]
+    if not any(videos):
+        return entries
+    frames = frames_of(list(dict.fromkeys(filter(None, videos))), in_a_row, omissions, faults)
+    samples: list[Sequence[Entry]] = []
+    for each, video in zip(entries, videos, strict=True):
+        samples += [[frame] for frame in frames.get(video, ())] if video else [each]
+    return samples
 
 
 def samples_of(files: Sequence[Path], specs: Sequence[InputSpec]) -> list[Sequence[Path]]:

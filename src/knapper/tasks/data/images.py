@@ -10,13 +10,18 @@ from knapper.core.errors import DataError, shape_text
 from knapper.core.files import read_file
 from knapper.core.inputs import InputSpec
 from knapper.core.limits import PICTURE_PIXELS
-from knapper.tasks.data.picture_size import claimed_size
+from knapper.tasks.data import jpeg_ends
+from knapper.tasks.data.frames import is_frame, stored_frame
+from knapper.tasks.data.picture_size import claimed_size, size_in_file
 from knapper.tasks.data.placement import place, size_of
 from knapper.tasks.data.side_inputs import side_values
 
 PICTURE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+    ".jpg .jpeg .jpe .jfif .mpo .png .apng .bmp .dib .webp .tif .tiff .jp2 .j2k "
+    ".ppm .pgm .pbm .pnm .pxm .pam .pfm .hdr .pic .ras .sr".split()
+    + list(filter(cv2.haveImageWriter, (".avif", ".gif")))  # older builds lack these
 )
+_FILLED_IN = 128  # the grey that a JPEG decoder gives the blocks that it has no data for
 
 # A damaged file is reported by one message of ours.
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
@@ -24,26 +29,64 @@ cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 def read_picture(path: Path, keep_alpha: bool = False) -> np.ndarray:
     """RGB or RGBA, 8 bits, turned as its EXIF data says."""
-    width, height = claimed_size(stored := read_file(path, "picture", DataError))
+    data = picture_file(path)
+    if keep_alpha and (decoded := _decoded(path, data, cv2.IMREAD_UNCHANGED)).shape[2:] == (4,):
+        eight_bits = decoded if decoded.dtype == np.uint8 else (decoded // 256).astype(np.uint8)
+        return cv2.cvtColor(eight_bits, cv2.COLOR_BGRA2RGBA)
+    decoded = _decoded(path, data, cv2.IMREAD_COLOR)
+    return cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB, dst=decoded)
+
+
+def check_picture(path: Path) -> None:
+    """Fails as `read_picture` would, in less time."""
+    data = picture_file(path)
+    is_jpeg = data.startswith(jpeg_ends.START)
+    _decoded(path, data, cv2.IMREAD_REDUCED_GRAYSCALE_8 if is_jpeg else cv2.IMREAD_COLOR)
+
+
+def picture_file(path: Path) -> bytes:
+    """The bytes of a picture whose header is within the limit."""
+    if is_frame(path):
+        return stored_frame(path)
+    _check_size(path, *size_in_file(path))
+    data = read_file(path, "picture", DataError)
+    _check_size(path, *claimed_size(data))  # a pipe shows its header only now
+    return data
+
+
+def _check_size(path: Path, width: int, height: int) -> None:
     if width * height > PICTURE_PIXELS:
         raise DataError(
             f"The picture {path} is {width}x{height}, and Knapper's limit is "
             f"{PICTURE_PIXELS:,} pixels."
         )
-    data = np.frombuffer(stored, np.uint8)
+
+
+def _decoded(path: Path, data: bytes, flags: int) -> np.ndarray:
+    cut_short = DataError(f"The picture {path} is cut short, and has lost pixels.")
+    is_jpeg = data.startswith(jpeg_ends.START) and all(claimed_size(data))
+    if is_jpeg and not jpeg_ends.has_end(data):  # imread supplies the mark, and imdecode doesn't
+        if not jpeg_ends.holds_all_pixels(data):
+            raise cut_short
+        data = jpeg_ends.without_end(data) + jpeg_ends.END
     try:
-        decoded = cv2.imdecode(data, cv2.IMREAD_UNCHANGED) if keep_alpha else None
-        if decoded is not None and decoded.shape[2:] == (4,):
-            eight_bits = decoded if decoded.dtype == np.uint8 else (decoded // 256).astype(np.uint8)
-            return cv2.cvtColor(eight_bits, cv2.COLOR_BGRA2RGBA)
-        decoded = cv2.imdecode(data, cv2.IMREAD_COLOR)
+        decoded = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         decoded = None
     if decoded is None:
+        if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            raise DataError(f"OpenCV can't read the HEIC picture {path}. Save it as JPEG or PNG.")
         raise DataError(
             f"Can't decode the picture {path}: it is damaged, too large, or not a picture."
         )
-    return cv2.cvtColor(decoded, cv2.COLOR_BGR2RGB)
+    if is_jpeg and _has_a_grey_corner(decoded) and not jpeg_ends.holds_all_pixels(data):
+        raise cut_short
+    return decoded
+
+
+def _has_a_grey_corner(pixels: np.ndarray) -> bool:
+    """EXIF data may have turned the last block into any of them."""
+    return any((pixels[row, column] == _FILLED_IN).all() for row in (0, -1) for column in (0, -1))
 
 
 def encoded(picture: np.ndarray, suffix: str = ".jpg") -> bytes:
@@ -56,6 +99,7 @@ def read_indices(path: Path) -> np.ndarray:
     """A map of classes. OpenCV would replace a palette's indices by their colours."""
     from PIL import Image
 
+    _check_size(path, *size_in_file(path))
     try:
         with Image.open(path) as image:
             indices = np.asarray(image)
@@ -72,7 +116,7 @@ def read_indices(path: Path) -> np.ndarray:
 
 def deep_peak(path: Path) -> int | None:
     """The greatest colour value of a picture that is stored in 16 bits."""
-    data = np.frombuffer(read_file(path, "picture", DataError), np.uint8)
+    data = np.frombuffer(picture_file(path), np.uint8)
     decoded = cv2.imdecode(data, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
     return int(decoded.max()) if decoded is not None and decoded.dtype == np.uint16 else None
 

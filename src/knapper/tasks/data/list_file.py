@@ -12,25 +12,38 @@ _WORD = re.compile(r"""(?<![^\s,;])(?:"[^"]*"|'[^']*'|“[^”]*”)(?![^\s,;])|
 _QUOTES = ('""', "''", "“”")
 
 
-def read_list(
-    path: Path, input_count: int, one_is_enough: bool = False, with_state: int = 0
-) -> list[list[Path]]:
-    """Where a file can be read in several ways, the one whose paths exist is meant.
+def read_list(path: Path, input_count: int) -> list[list[Path]]:
+    samples, faults = list_entries(path, input_count)
+    if faults:
+        raise DataError("\n".join(faults))
+    return samples
 
+
+def list_entries(
+    path: Path, input_count: int, one_is_enough: bool = False, with_state: int = 0
+) -> tuple[list[list[Path]], list[str]]:
+    """The samples, and what is wrong with each other line.
+
+    Where a file can be read in several ways, the one whose paths exist is meant.
     A line that also gives the model's state has `with_state` paths.
     """
-    failures = []
+    readings = []
     for text in text_readings(path, "dataset list"):
-        try:
-            return list(_samples(text, path, input_count, one_is_enough, with_state))
-        except DataError as failure:
-            failures.append(failure)
-    raise failures[0]
+        lines = list(_lines(text, path, input_count, one_is_enough, with_state))
+        faults = [line for line in lines if isinstance(line, str)]
+        readings.append(([line for line in lines if isinstance(line, list)], faults))
+        if not faults:
+            break
+    samples, faults = min(readings, key=lambda reading: len(reading[1]))
+    if faults and not samples:  # the cause is one for all
+        raise DataError(faults[0])
+    return samples, faults
 
 
-def _samples(
+def _lines(
     text: str, path: Path, count: int, one_is_enough: bool, with_state: int
-) -> Iterator[list[Path]]:
+) -> Iterator[list[Path] | str]:
+    """Each line's files, or its fault."""
     for number, raw in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         line = raw.strip()
         if not line:
@@ -46,7 +59,7 @@ def _samples(
             yield files
         elif not line.startswith("#"):
             meant = 1 if stands_alone and len(_WORD.findall(bare)) == 1 else count
-            raise DataError(f"{path}, line {number}: {_diagnosis(bare, meant, path.parent)}")
+            yield f"{path}, line {number}: {_diagnosis(bare, meant, path.parent)}"
 
 
 def _split(line: str, count: int, folder: Path) -> list[Path] | None:

@@ -1,16 +1,17 @@
 """Each picture's class, from a CSV file, a text list or folders."""
 
 import csv
+import os
 import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-from knapper.core.errors import DataError, suggestion
+from knapper.core.errors import DataError
 from knapper.core.files import text_readings
-from knapper.tasks.data.images import PICTURE_SUFFIXES
 from knapper.tasks.recipes.recipe import Decoding
-from knapper.tasks.scoring.file_names import PictureFinder
+from knapper.tasks.scoring.class_matching import Account, ModelClasses
+from knapper.tasks.scoring.file_names import PictureFinder, count_strays, names_a_picture
 
 _HEADINGS = (
     "label labelid classid classindex truelabel class category categoryid target y 标签 类别 分类"
@@ -20,15 +21,12 @@ _WHOLE = re.compile(r"\+?(\d{1,9})(?:[.,]0{1,2})?")  # a spreadsheet may write 7
 Labelled = dict[Path, tuple[str, str]]  # the label as it is written, and where
 
 
-def read_class_labels(path: Path, files: Sequence[Path], decoding: Decoding) -> dict[Path, int]:
+def read_class_labels(
+    path: Path, files: Sequence[Path], decoding: Decoding, account: Account | None = None
+) -> dict[Path, int]:
+    account = account or Account()
     if path.is_dir():
-        root = path.resolve()
-        inner = {file: file.absolute().parent.resolve() for file in files}
-        labelled = {
-            file: (folder.relative_to(root).parts[0], str(file.parent))
-            for file, folder in inner.items()
-            if folder != root and folder.is_relative_to(root)
-        }
+        labelled = _from_folders(path, files)
     else:
         finder = PictureFinder(files, path)
         tables = [
@@ -38,13 +36,31 @@ def read_class_labels(path: Path, files: Sequence[Path], decoding: Decoding) -> 
         ]
         # The reading that names the most pictures is the one meant.
         best = max(tables, key=lambda rows: _picture_column(rows, finder)[0][::-1])
-        labelled = _from_table(best, finder, path)
+        labelled = _from_table(best, finder, path, account)
     if not labelled:
         raise DataError(
             f"{path} gives a class to none of the pictures, such as {files[0].name}. Give a CSV "
             "or text file with a picture and its class on each line, or a folder of class folders."
         )
-    return _numbered(labelled, decoding)
+    return _numbered(labelled, ModelClasses(decoding), path, account)
+
+
+def _from_folders(root: Path, files: Sequence[Path]) -> Labelled:
+    """A class's folder may be a link, and a picture's path may go through it or not."""
+    folders = [each for each in sorted(root.iterdir()) if each.is_dir()]
+    names = {each.resolve(): each.name for each in folders}
+    names |= {_spelt_out(each): each.name for each in folders}
+    labelled = {}
+    for file in files:
+        around = (*_spelt_out(file).parents, file.parent.resolve())
+        if name := next(filter(None, map(names.get, (*around, *around[-1].parents))), None):
+            labelled[file] = name, str(file.parent)
+    return labelled
+
+
+def _spelt_out(path: Path) -> Path:
+    """In full, without following links."""
+    return Path(os.path.normpath(path.absolute()))
 
 
 Rows = list[tuple[int, list[str]]]  # with their line numbers
@@ -75,7 +91,7 @@ def _picture_column(rows: Rows, finder: PictureFinder) -> tuple[tuple[int, int],
     columns = zip_longest(*(cells[:16] for _, cells in rows if len(cells) > 1), fillvalue="")
     merits = [
         (
-            sum(cell[cell.rfind(".") :].lower() in PICTURE_SUFFIXES for cell in column),
+            sum(map(names_a_picture, column)),
             sum(map(finder.may_know, set(column))),
         )
         for column in columns
@@ -83,7 +99,7 @@ def _picture_column(rows: Rows, finder: PictureFinder) -> tuple[tuple[int, int],
     return max(merits), merits.index(max(merits))
 
 
-def _from_table(rows: Rows, finder: PictureFinder, path: Path) -> Labelled:
+def _from_table(rows: Rows, finder: PictureFinder, path: Path, account: Account) -> Labelled:
     _, file_column = _picture_column(rows, finder)
     named = [
         (number, file, cells)
@@ -92,6 +108,15 @@ def _from_table(rows: Rows, finder: PictureFinder, path: Path) -> Labelled:
     ]
     if not named:
         return {}
+    known = {number for number, *_ in named}
+    strays = [
+        name
+        for number, cells in rows
+        if number not in known and len(cells) > max(file_column, 1)
+        if (name := cells[file_column]) and not cells[0].startswith("#")
+        if number > named[0][0] or names_a_picture(name)  # not a heading
+    ]
+    count_strays(strays, path, account)
     column = _label_column(
         [cells for n, cells in rows if n < named[0][0]], file_column, named, path
     )
@@ -126,23 +151,26 @@ def _label_column(
     return choices[0]
 
 
-def _numbered(labelled: Labelled, decoding: Decoding) -> dict[Path, int]:
-    """A class is a number or one of the model's names. Other names count in sorted order."""
+def _numbered(
+    labelled: Labelled, model: ModelClasses, path: Path, account: Account
+) -> dict[Path, int]:
+    """A class is a number or a name. The order of names is the sorted one, as in training."""
     words = sorted({label for label, _ in labelled.values()})
-    by_name = {_plain(name): index for index, name in enumerate(decoding.classes) if name}
     numbers = {word: int(whole[1]) for word in words if (whole := _WHOLE.fullmatch(word))}
-    names = {word: by_name[_plain(word)] for word in words if _plain(word) in by_name}
-    known = names if len(names) == len(words) else names | numbers
-    if not known and len(words) == decoding.class_count and all(words):
-        known = {word: index for index, word in enumerate(words)}
+    if all(map(model.called, words)):  # names may be digits
+        numbers = {}
+    names = [word for word in words if word not in numbers]
+    has_order = all(words) and not numbers and len(names) == model.decoding.class_count
     for label, origin in labelled.values():
-        if label not in known:
+        if not (has_order or label in numbers or model.called(label)):
             raise DataError(
                 f"{origin}: the class '{label}' is neither a number nor one of the model's names."
-                + (suggestion(label, decoding.classes) or " Give the names with --classes.")
+                + model.hint(label)
             )
-    return {file: known[label] for file, (label, _) in labelled.items()}
-
-
-def _plain(name: str) -> str:
-    return name.replace("_", " ").casefold()
+    matched = model.match(names, path, account, has_order=has_order) if names else []
+    if numbers:
+        account.classes_matched_by = "number"
+    known = numbers | {
+        n: index for n, index in zip(names, matched, strict=True) if index is not None
+    }
+    return {file: known[label] for file, (label, _) in labelled.items() if label in known}

@@ -6,8 +6,14 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from knapper.core.errors import DataError
+from knapper.core.errors import DataError, listed
 from knapper.core.files import as_file_name
+from knapper.core.guard import note_inputs
+from knapper.tasks.data.folders import contents_of
+from knapper.tasks.data.images import PICTURE_SUFFIXES
+from knapper.tasks.data.omissions import Omissions
+
+NAME_LISTS = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")  # among YOLO's labels
 
 
 class PictureFinder:
@@ -49,24 +55,60 @@ class PictureFinder:
         return candidates[0] if candidates else None
 
 
+def names_a_picture(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in PICTURE_SUFFIXES
+
+
 def shared_folders(name: str, file: Path) -> int:
     """How many of the name's folders the file's path has too."""
     return len(set(_parts(name)[:-1]) & {*file.absolute().parts, *file.resolve().parts})
 
 
 def companions(
-    folder: Path, files: Sequence[Path], suffixes: Collection[str], what: str
+    folder: Path, files: Sequence[Path], suffixes: Collection[str], what: str, omissions: Omissions
 ) -> dict[Path, Path]:
     """For each picture that has one, the file in the folder that is named as it is."""
-    finder, found = PictureFinder(files, folder / "labels"), {}
-    for each in sorted(folder.rglob("*")):
-        name = each.relative_to(folder).with_suffix("").as_posix()
-        if each.suffix.lower() in suffixes and (file := finder.find(name)):
-            found[file] = each
+    finder, found = PictureFinder(files, folder / "labels"), dict[Path, list[Path]]()
+    strays = []
+    for each in contents_of(folder).files:
+        if each.suffix.lower() in suffixes:
+            if file := finder.find(each.relative_to(folder).with_suffix("").as_posix()):
+                found.setdefault(file, []).append(each)
+            elif each.name not in NAME_LISTS:
+                strays.append(each)
     if not found:
         example = files[0].stem + (".png" if ".png" in suffixes else min(suffixes))
         raise DataError(f"{folder} is no folder of {what} for the pictures, such as {example}.")
-    return {file: found[file] for file in files if file in found}
+    note_inputs((each for some in found.values() for each in some), "label")
+    chosen = {file: _nearest(found[file], file, folder) for file in files if file in found}
+    strays += [each for file, some in found.items() for each in some if each != chosen[file]]
+    count_strays([str(each.relative_to(folder)) for each in strays], folder, omissions)
+    return chosen
+
+
+def _nearest(candidates: Sequence[Path], file: Path, folder: Path) -> Path:
+    """As labels/val/1.txt is to images/val/1.jpg, beside labels/train/1.txt."""
+    if not candidates[1:]:
+        return candidates[0]
+    merits = {
+        each: (shared_folders(str(each.relative_to(folder)), file), -len(each.parts))
+        for each in candidates
+    }
+    best, *rivals = (each for each in candidates if merits[each] == max(merits.values()))
+    if rivals:
+        raise DataError(f"Both {best} and {rivals[0]} could be the label of {file}. Keep one.")
+    return best
+
+
+def count_strays(names: Sequence[str], labels: Path, omissions: Omissions) -> None:
+    """`names` are of labelled pictures that are not among ours."""
+    if names := list(dict.fromkeys(names)):
+        omissions.add(
+            "labels_without_picture",
+            len(names),
+            f"{labels} has labels for {len(names)} picture(s) that are not scored, since they are "
+            f"missing or left out: {listed(names)}.",
+        )
 
 
 def _key(name: str) -> str:

@@ -12,7 +12,7 @@ from faster_coco_eval import COCO, COCOeval_faster
 from knapper.core.errors import DataError
 from knapper.tasks.recipes.prediction import Prediction, Side
 from knapper.tasks.scoring.agreement import matches
-from knapper.tasks.scoring.object_labels import Annotation, CocoLabels, YoloLabels
+from knapper.tasks.scoring.coco_labels import Annotation, CocoLabels
 from knapper.tasks.scoring.run_lengths import run_lengths
 from knapper.tasks.scoring.scorer import (
     BLOCKS,
@@ -23,6 +23,7 @@ from knapper.tasks.scoring.scorer import (
     jackknife,
 )
 from knapper.tasks.scoring.similarity import outline_overlaps, sigmas_for
+from knapper.tasks.scoring.yolo_labels import YoloLabels
 
 _MOST_RESULTS = {"bbox": 100, "segm": 100, "keypoints": 20, "rotated": 300}  # for a picture
 
@@ -31,35 +32,30 @@ class ObjectScorer:
     def __init__(self, labels: Labels, field: str = "box") -> None:
         """`field` is the one of the predictions that their task is about."""
         reader = YoloLabels if labels.path.is_dir() else CocoLabels
-        self._labels: CocoLabels | YoloLabels = reader(labels.path, labels.files, labels.decoding)
+        self._labels: CocoLabels | YoloLabels = reader(
+            labels.path, labels.files, labels.decoding, labels.account
+        )
         self._field, self._shown_confidence = field, labels.shown_confidence
         self._images: list[dict[str, int]] = []
         self._truth: list[Annotation] = []
         self._found: list[list[Annotation]] = []  # by side
-        self._unknown = self._labels.unknown_categories
         self.files: Sequence[Path] = self._labels.files
         self.notices: list[str] = []
-        if self._unknown:
-            self.notices.append(
-                f"{len(self._unknown)} of the labels' categories are not among the model's "
-                "classes, and don't count."
-            )
 
     def add(self, file: Path, size: tuple[int, ...], sides: Sequence[Side]) -> list[float]:
         image = len(self._images) + 1
         self._images.append({"id": image, "height": size[0], "width": size[1]})
         objects = self._labels.objects(file, size)
-        objects = [each for each in objects if each["category_id"] not in self._unknown]
         for each in objects:
             self._truth.append(each | {"id": len(self._truth) + 1, "image_id": image})
         self._found = self._found or [[] for _ in sides]
         wanted = [_as_prediction(each) for each in objects if not each["iscrowd"]]
-        qualities = []
+        qualities, labelled = [], self._labels.classes
         for found, side in zip(self._found, sides, strict=True):
             new = [
-                _as_annotation(each) | {"image_id": image, "category_id": category}
+                _as_annotation(each) | {"image_id": image, "category_id": each.class_id}
                 for each in side
-                if (category := self._labels.category_of(each.class_id)) is not None
+                if labelled is None or each.class_id in labelled
             ]
             found += new
             shown = [

@@ -3,13 +3,14 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from knapper.core.results import optional
 from knapper.tasks.recipes.prediction import Side
 from knapper.tasks.recipes.recipe import Decoding
+from knapper.tasks.scoring.class_matching import Account
 
 BLOCKS, _T95 = 10, 2.262  # Student's t for nine degrees of freedom
 
@@ -23,6 +24,7 @@ class Labels:
     decoding: Decoding
     shown_confidence: float = 0.25  # from which a user would see a result
     offset: int = 0
+    account: Account = field(default_factory=Account)  # which the readers fill in
 
 
 @dataclass(kw_only=True)

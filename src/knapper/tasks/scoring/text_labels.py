@@ -14,8 +14,14 @@ import numpy as np
 
 from knapper.core.errors import DataError
 from knapper.core.files import text_readings
+from knapper.tasks.data.omissions import Omissions
 from knapper.tasks.recipes.prediction import Points, as_points
-from knapper.tasks.scoring.file_names import PictureFinder, shared_folders
+from knapper.tasks.scoring.file_names import (
+    PictureFinder,
+    count_strays,
+    names_a_picture,
+    shared_folders,
+)
 
 _FORMS = (
     "Give a picture, a tab and its text on each line, as for PaddleOCR; or JSON with each "
@@ -33,21 +39,28 @@ class Line:
         return self.text != "###"  # the mark of ICDAR's data sets
 
 
-def read_text_labels(path: Path, files: Sequence[Path]) -> dict[Path, list[Line]]:
+def read_text_labels(
+    path: Path, files: Sequence[Path], omissions: Omissions | None = None
+) -> dict[Path, list[Line]]:
     finder, entries = (
         PictureFinder(files, path),
         defaultdict[Path, list[tuple[int, list[Line]]]](list),
     )
-    text = text_readings(path, "file of labels")[0]
+    text, strays = text_readings(path, "file of labels")[0], []
     try:
         for name, value in _entries(text, path.suffix.lower()):
             if file := finder.find(name):
                 lines = list(map(_line, value if isinstance(value, list) else [value]))
                 entries[file].append((shared_folders(name, file), lines))
+            elif entries or names_a_picture(name):  # not a heading
+                strays.append(name)
     except (ValueError, LookupError, TypeError, RecursionError, csv.Error, cv2.error) as failure:
         raise DataError(f"Can't read the labels in {path}: {failure}. {_FORMS}") from None
     if not entries:
         raise DataError(f"{path} has no text for the pictures, such as {files[0].name}. {_FORMS}")
+    count_strays(
+        [name for name in strays if name.strip()[:1] not in "#"], path, omissions or Omissions()
+    )
     found = {}
     for file in filter(entries.__contains__, files):
         nearest, found[file] = max(entries[file], key=lambda entry: entry[0])

@@ -45,6 +45,6 @@ class Classes(Task):
         from knapper.tasks.scoring.class_labels import read_class_labels
         from knapper.tasks.scoring.class_scores import ClassScorer
 
-        by_file = read_class_labels(labels.path, labels.files, labels.decoding)
+        by_file = read_class_labels(labels.path, labels.files, labels.decoding, labels.account)
         shifted = {file: by_file[file] + labels.offset for file in labels.files if file in by_file}
         return ClassScorer(shifted, labels.decoding.class_count)

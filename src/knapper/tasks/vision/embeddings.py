@@ -74,7 +74,7 @@ class Embeddings(Task):
         return Tally(max(self.closeness(ours, theirs)["cosine"], 0), 1)
 
     def scorer(self, labels: Labels) -> Scorer:
-        files = companions(labels.path, labels.files, {".npy"}, "vectors")
+        files = companions(labels.path, labels.files, {".npy"}, "vectors", labels.account)
         return PooledScorer(
             list(files), "cosine", partial(_counts, files), lambda s: {"cosine": s[0] / s[1]}, 1
         )

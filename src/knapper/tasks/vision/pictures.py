@@ -99,7 +99,9 @@ class Pictures(Task):
         return Tally(int(np.sum(gaps <= _SAME_LEVEL)), gaps.size)
 
     def scorer(self, labels: Labels) -> Scorer:
-        files = companions(labels.path, labels.files, PICTURE_SUFFIXES, "wanted results")
+        files = companions(
+            labels.path, labels.files, PICTURE_SUFFIXES, "wanted results", labels.account
+        )
         return PooledScorer(
             list(files), "psnr_db", partial(_counts, files), lambda s: {"psnr_db": s[0] / s[1]}
         )

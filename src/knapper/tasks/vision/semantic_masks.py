@@ -147,6 +147,6 @@ class SemanticMasks(InstanceMasks):
         return Tally(int(np.sum((one == other) & counted)), int(counted.sum()))
 
     def scorer(self, labels: Labels) -> Scorer:
-        files = companions(labels.path, labels.files, {".png"}, "maps of classes")
+        files = companions(labels.path, labels.files, {".png"}, "maps of classes", labels.account)
         count = partial(_overlaps, files, labels.decoding.class_count or _IGNORED)
         return PooledScorer(list(files), "miou", count, _mean_iou)

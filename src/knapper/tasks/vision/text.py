@@ -118,5 +118,5 @@ class Text(Task):
         return Tally(one == other, 1) if one or other else Tally()
 
     def scorer(self, labels: Labels) -> Scorer:
-        truth = read_text_labels(labels.path, labels.files)
+        truth = read_text_labels(labels.path, labels.files, labels.account)
         return PooledScorer(list(truth), "lines_right", partial(_counts, truth), _rates)

@@ -102,7 +102,7 @@ class TextLines(RotatedBoxes):
     is_ranked = False
 
     def scorer(self, labels: Labels) -> Scorer:
-        truth = read_text_labels(labels.path, labels.files)
+        truth = read_text_labels(labels.path, labels.files, labels.account)
         if any(not line.corners for lines in truth.values() for line in lines):
             raise DataError(
                 f"{labels.path} gives the lines' text but not their places. Add --then with a "
