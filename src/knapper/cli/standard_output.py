@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 from knapper.core.errors import OutputError
@@ -65,5 +66,5 @@ def reporting_failed_printing() -> Iterator[None]:
 
 def discard_printing() -> None:
     """From now on, and what is still buffered too."""
-    with suppress(OSError), open(os.devnull, "wb") as nowhere:
+    with suppress(OSError), Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), sys.stdout.fileno())

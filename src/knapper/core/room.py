@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from knapper.core.errors import OutputError
@@ -26,10 +26,8 @@ def check_scratch(folder: Path) -> None:
     sizes = [0]
     for parent, _, names in os.walk(folder):
         for name in names:
-            try:
-                sizes.append(os.stat(os.path.join(parent, name)).st_size)
-            except FileNotFoundError:
-                continue
+            with suppress(FileNotFoundError):
+                sizes.append(Path(parent, name).stat().st_size)
     try:
         check_room(folder, max(sizes))
     except OSError as failure:
