@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import mmap
 from collections.abc import Mapping
 from contextlib import suppress
@@ -76,7 +77,8 @@ def _check_not_source(output: Path, session: Session, program: Program) -> None:
     from knapper.importers.formats import identify
 
     with suppress(ModelError):
-        if identify(output) == (framework, "graph") and not _is_ours(output, framework):
+        found = contextvars.Context().run(identify, output)  # or the look would make it an input
+        if found == (framework, "graph") and not _is_ours(output, framework):
             raise OutputError(
                 f"The output {output} is a model that Knapper didn't write, and may be the source "
                 "of this one. Name another file, or remove it first."

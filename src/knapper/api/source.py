@@ -11,6 +11,7 @@ from knapper.compiler.advice import advise
 from knapper.compiler.conversion import Conversion
 from knapper.compiler.partition.requests import keys_of
 from knapper.core.errors import DataError
+from knapper.core.guard import guarding
 from knapper.core.inputs import InputSpec
 from knapper.core.options import BuildOptions, DatasetSource, ImportOptions
 from knapper.core.progress import Progress
@@ -82,7 +83,10 @@ class Source:
         return {key for node in self.imported.model.graph for key in keys_of(node)}
 
     def first_samples(self, dataset: DatasetSource, count: int) -> DatasetSource:
-        return list(map(tuple, open_dataset(dataset, self.inputs).entries[:count]))
+        with guarding() as files:
+            entries = open_dataset(dataset, self.inputs).entries
+        self.imported.files.add(files)
+        return list(map(tuple, entries[:count]))
 
     def reorder_channels(self, orders: Sequence[Sequence[int]]) -> None:
         for each in (self.imported, *self.imported.variants):
