@@ -24,6 +24,12 @@ def test_a_constant_replaces_its_input(tmp_path, given, expected):
     assert model.run([[5.0, 6.0, 7.0]])[0].tolist() == [expected]
 
 
+def test_one_number_fills_an_input_whose_batch_is_open(tmp_path):
+    text = "(float[1,4] x, float[n,2] s) => (float[1,6] y) { y = Concat<axis=1>(x, s) }"
+    model = knapper.convert(written(tmp_path, text), constants={"s": 3})
+    assert model.run([[1.0] * 4])[0].tolist() == [[1, 1, 1, 1, 3, 3]]
+
+
 def test_a_constant_gives_a_dynamic_input_its_shape(tmp_path):
     path = written(tmp_path, DIFFERENCE)
     model = knapper.convert(path, constants={"a": [[1, 2], [3, 4]]}, inputs=(1, 2))

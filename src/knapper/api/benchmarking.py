@@ -26,6 +26,7 @@ from knapper.tasks.data.images import fit_picture
 
 __all__ = ["BenchResult", "ChipEstimate", "Latency", "Timing", "bench"]
 
+_MOST_RUNS = 10**8
 _WARM_UP_RUNS = 3
 _MOST_THREADS = 8  # as the simulator's default
 
@@ -85,8 +86,8 @@ def bench(
     path: Path, device: str = "cpu", runs: int = 50, progress: Progress = SILENT
 ) -> BenchResult:
     """Loads the model anew for each setting, since cores and threads are chosen at loading."""
-    if runs < 1:
-        raise OptionError(f"--runs is {runs}. Use a whole number from 1 up.")
+    if not 1 <= runs <= _MOST_RUNS:
+        raise OptionError(f"--runs is {runs}. Use 1 to {_MOST_RUNS:,}.")
     model = load(path, device=device)
     estimate, warnings = _estimate(model)
     sample, timings = _sample(session_of(model).engine.specs), []

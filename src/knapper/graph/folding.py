@@ -10,6 +10,7 @@ from knapper.core.errors import ModelError
 from knapper.graph import values
 from knapper.graph.control import inline_control_flow
 from knapper.graph.editing import Editor
+from knapper.graph.folding_room import FoldingRoom
 from knapper.graph.fused import expand_fused
 from knapper.graph.fused.blocked import drop_block_views
 from knapper.graph.inference import infer_shapes
@@ -48,39 +49,45 @@ def fold_constants(editor: Editor) -> None:
     """
     if editor.graph.opset_imports.get("", WORKING_OPSET) >= WORKING_OPSET:
         drop_block_views(editor)
-    _fold(editor, list(editor.graph))
+    _fold(editor, list(editor.graph), FoldingRoom())
 
 
-def _fold(editor: Editor, nodes: list[ir.Node]) -> None:
+def _fold(editor: Editor, nodes: list[ir.Node], room: FoldingRoom) -> None:
     opsets = editor.graph.opset_imports
     may_add_nodes = opsets.get("", WORKING_OPSET) >= WORKING_OPSET
     for node in nodes:
         if node.graph is None:
             continue
-        if may_add_nodes and inline_control_flow(node, editor, lambda made: _fold(editor, made)):
+        if may_add_nodes and inline_control_flow(
+            node, editor, lambda made: _fold(editor, made, room)
+        ):
             continue
         if may_add_nodes and (made := without_sequence(node, editor)):
             editor.replace(node.outputs[0], made[-1].outputs[0], inherit_name=True)
             editor.remove_dead([node])
-            _fold(editor, made)
+            _fold(editor, made, room)
             continue
         if may_add_nodes and (made := expand_fused(node, editor)):
-            _fold(editor, made)
+            _fold(editor, made, room)
             continue
         if node.op_type in _RECURRENT and not node.domain:
             for output in node.outputs:  # only a named output gets a shape, which rules need
                 output.name = output.name or editor.fresh_name(f"{node.name}/unused")
         infer_shapes(node, opsets)
-        if (results := computed(node, opsets)) is not None:
+        if (results := computed(node, opsets, room)) is not None:
+            constants = []
             for output, data in zip([v for v in node.outputs if v.name], results, strict=True):
                 if values.is_used(output):
-                    folded = editor.constant(data, "folded")
+                    constants.append(folded := editor.constant(data, "folded"))
                     output.type, output.shape = folded.type, folded.shape
                     editor.replace(output, folded, inherit_name=not output.is_graph_output())
+            room.hold(node, constants)
             editor.remove_dead([node])
 
 
-def computed(node: ir.Node, opsets: dict[str, int]) -> list[np.ndarray] | None:
+def computed(
+    node: ir.Node, opsets: dict[str, int], room: FoldingRoom | None = None
+) -> list[np.ndarray] | None:
     """The node's results, if they are known before the model runs."""
     if node.domain or node.op_type.startswith(_RANDOM):
         return None
@@ -94,6 +101,8 @@ def computed(node: ir.Node, opsets: dict[str, int]) -> list[np.ndarray] | None:
     inner = (each for graph in values.subgraphs(node) for each in graph.all_nodes())
     if any(each.op_type.startswith(_RANDOM) for each in inner):
         return None
+    if room:
+        room.check(node)
     feeds = {values.name_of(value): np.asarray(values.constant(value)) for value in inputs}
     if node.op_type == "DequantizeLinear":  # ONNX Runtime can't be fed 4-bit arrays
         feeds |= {

@@ -1,6 +1,7 @@
 """Inputs whose values are fixed when the model is converted."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx_ir as ir
 from knapper.core.errors import ModelError, OptionError, shape_text
 from knapper.graph import values
 from knapper.graph.editing import Editor
+from knapper.importers.onnx_limits import check_size
 
 
 def make_constant(graph: ir.Graph, value: ir.Value, given: Any) -> None:
@@ -24,6 +26,10 @@ def _typed(value: ir.Value, given: Any) -> np.ndarray:
         data = np.asarray(given)
     except ValueError:
         data = np.array(None)
+    if data.dtype.kind == "O" and all(isinstance(each, int) for each in data.flat):
+        if max(map(abs, data.flat)) > sys.float_info.max:
+            raise OptionError(f"The constant for '{value.name}' is too large for any type.")
+        data = data.astype(float)  # whole numbers beyond 64 bits
     if data.dtype.kind not in "biuf":
         raise OptionError(f"The constant for '{value.name}' is {given!r}. Give numbers.")
     with np.errstate(invalid="ignore", over="ignore"):
@@ -40,15 +46,18 @@ def _typed(value: ir.Value, given: Any) -> np.ndarray:
 
 
 def _shaped(value: ir.Value, data: np.ndarray) -> np.ndarray:
-    """One number fills the input, and so does a flat list of the right length."""
+    """One number fills the input, and so does a flat list of the right length. An open size
+    is then 1.
+    """
     if value.shape is None:
         return data
-    shape = values.static_shape(value)
-    if shape is not None and data.size == 1:
-        return np.full(shape, data.item(), data.dtype)
-    if shape is not None and data.ndim == 1 and data.size == math.prod(shape):
-        return data.reshape(shape)
     wanted = [size if isinstance(size, int) else "?" for size in value.shape]
+    least = [size if isinstance(size, int) else 1 for size in value.shape]
+    check_size(value.name, least)
+    if data.size == 1:
+        return np.full(least, data.item(), data.dtype)
+    if data.ndim == 1 and data.size == math.prod(least):
+        return data.reshape(least)
     shaped = data.reshape((1,) * (len(wanted) - data.ndim) + data.shape)
     if shaped.ndim != len(wanted) or any(
         size not in ("?", found) for size, found in zip(wanted, shaped.shape, strict=True)

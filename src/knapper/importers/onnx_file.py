@@ -1,6 +1,8 @@
 """Reads an ONNX file and its external data."""
 
+import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -9,12 +11,13 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes import common as passes
 
 from knapper.core import limits
-from knapper.core.errors import ModelError
+from knapper.core.errors import ModelError, shape_text
 from knapper.core.files import read_file
 from knapper.graph import values
-from knapper.importers.onnx_limits import check_structure, subgraphs_of
+from knapper.importers.onnx_limits import check_size, check_structure, subgraphs_of
 
 _OLDEST_OPSET = 7
+_WIDEST_VALUE = 16  # bytes
 
 
 def onnx_exporter(path: Path) -> Callable[[object], ir.Model]:
@@ -26,10 +29,7 @@ def onnx_exporter(path: Path) -> Callable[[object], ir.Model]:
 def read_onnx(path: Path) -> ir.Model:
     proto = _parse(path)
     check_structure(proto, path)
-    room = limits.MODEL_BYTES
-    for tensor in _tensors(proto):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            room -= _load_external(tensor, path, room)
+    _load_external(proto, path)
     input_types = {value.name: value.type for value in proto.graph.input}
     for output in proto.graph.output:
         if output.name in input_types:  # onnx-ir lets the output's vaguer description win
@@ -84,8 +84,38 @@ def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         yield from (each.values, each.indices)
 
 
-def _load_external(tensor: onnx.TensorProto, model_path: Path, room: int) -> int:
-    """Returns how many bytes it read."""
+def _load_external(proto: onnx.ModelProto, model_path: Path) -> None:
+    """Nothing is read until every tensor has been found, and all are known to fit."""
+    outside = [each for each in _tensors(proto) if each.data_location == each.EXTERNAL]
+    places = [_place_of(tensor, model_path) for tensor in outside]
+    limits.check_weight_bytes(sum(length for _, _, length in places), model_path)
+    for tensor, (path, _, length) in zip(outside, places, strict=True):
+        check_size(tensor.name, tensor.dims)
+        if length > _WIDEST_VALUE * math.prod(tensor.dims):
+            raise ModelError(
+                f"The weights file {path} has {length:,} bytes for '{tensor.name}', far too many "
+                f"for {shape_text(tensor.dims)}. Give the file that was exported with the model."
+            )
+    for tensor, (path, offset, length) in zip(outside, places, strict=True):
+        with _reading(tensor, path), path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+        tensor.data_location = onnx.TensorProto.DEFAULT
+        del tensor.external_data[:]
+
+
+@contextmanager
+def _reading(tensor: onnx.TensorProto, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as failure:
+        raise ModelError(
+            f"Can't read '{tensor.name}' from the weights file {path}: {failure}"
+        ) from None
+
+
+def _place_of(tensor: onnx.TensorProto, model_path: Path) -> tuple[Path, int, int]:
+    """Its file, offset and length."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = Path(entries.get("location", "").replace("\\", "/"))
     path = model_path.parent / location
@@ -105,7 +135,7 @@ def _load_external(tensor: onnx.TensorProto, model_path: Path, room: int) -> int
             f"{model_path} keeps its weights in the external file {path}, which is missing. "
             "Put that file beside the model."
         )
-    try:
+    with _reading(tensor, path):
         size, offset = path.stat().st_size, int(entries.get("offset", 0))
         length = int(entries.get("length", size - offset))
         if size < 1024:
@@ -114,21 +144,7 @@ def _load_external(tensor: onnx.TensorProto, model_path: Path, room: int) -> int
             raise ModelError(
                 f"The weights file {path} is truncated: '{tensor.name}' lies past its end."
             )
-        if length > room:
-            raise ModelError(
-                f"The weights of {model_path} pass Knapper's limit of "
-                f"{limits.MODEL_BYTES / 2**30:g} GiB."
-            )
-        with path.open("rb") as file:
-            file.seek(offset)
-            tensor.raw_data = file.read(length)
-    except (OSError, ValueError) as failure:
-        raise ModelError(
-            f"Can't read '{tensor.name}' from the weights file {path}: {failure}"
-        ) from None
-    tensor.data_location = onnx.TensorProto.DEFAULT
-    del tensor.external_data[:]
-    return length
+    return path, offset, length
 
 
 def _tidy(model: ir.Model) -> None:

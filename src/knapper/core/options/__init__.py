@@ -38,6 +38,7 @@ WEIGHT_ONLY_TYPES = ("w8a16", "w4a16")  # these need no calibration
 IO_TYPES = ("auto", "int8", "float16")
 OPTIMIZATION_LEVELS = (0, 1, 2, 3)
 BUDGET_PER_LEVEL = 25.0  # the time budget, in percent, of each of the vendor's hybrid levels
+_HIGHEST_GOAL_DB = 1000  # far beyond what any float can reach
 
 TorchModule = Any  # torch is not imported to name it
 DatasetSource = PathLike | Iterable[Any]
@@ -194,7 +195,9 @@ class CompileOptions:
     )
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.time_limit, Real) and self.time_limit > 0):
+        if not (
+            (is_number(self.time_limit) and self.time_limit > 0) or self.time_limit == math.inf
+        ):
             raise OptionError(f"The time limit is {self.time_limit}. Give a number of seconds.")
         for name in self.vendor_options:
             if name.startswith(
@@ -254,6 +257,9 @@ class BuildOptions:
         CHIP,
         "LIST|FOLDER",
         "Samples to calibrate int8 on. Without them the build is float16.",
+    )
+    skip_bad: bool = option(
+        False, kinds.SWITCH, CHIP, None, "Go on without the pictures that can't be read."
     )
     io: str = option(
         "auto",
@@ -368,7 +374,7 @@ class BuildOptions:
         budget, goal, group = self.time_budget, self.accuracy_goal, self.group_size
         if budget is not None and not (is_number(budget) and budget >= 0):
             raise OptionError(f"The time budget is {budget!r}. Give a percentage, 0 or more.")
-        if goal is not None and not (is_number(goal) and goal > 0):
+        if goal is not None and not (is_number(goal) and 0 < goal <= _HIGHEST_GOAL_DB):
             raise OptionError(f"The accuracy goal is {goal!r}. Give an SQNR in dB, such as 25.")
         if group is not None and not (is_number(group) and isinstance(group, Integral)):
             raise OptionError(f"The group size is {group!r}. Give a whole number, such as 32.")
@@ -418,7 +424,10 @@ def options_in(groups: Sequence[str]) -> list[Option]:
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    try:
+        return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    except OverflowError:
+        return False
 
 
 def check_count(name: str, value: Any) -> None:

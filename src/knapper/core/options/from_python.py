@@ -96,7 +96,7 @@ def per_input(name: str, values: Any) -> list[list[float]]:
     try:
         rows: list[Any] = [[values]] if np.isscalar(values) else _as_rows(values)
         return [[] if row is None else [float(value) for value in np.ravel(row)] for row in rows]
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise OptionError(f"The {name} is {values!r}. Give one number per channel.") from None
 
 

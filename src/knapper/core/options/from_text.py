@@ -9,7 +9,8 @@ from typing import Any
 from knapper.core.errors import OptionError
 from knapper.core.options.values import InputRequest
 
-_SHAPE = re.compile(r"-?\d+(?:\s*[x\u00d7,*]\s*-?\d+)*", re.IGNORECASE)
+_WHOLE = r"-?\d{1,600}"  # Python refuses to read far longer ones
+_SHAPE = re.compile(rf"{_WHOLE}(?:\s*[x\u00d7,*]\s*{_WHOLE})*", re.IGNORECASE)
 
 
 def parse_numbers(option: str, text: str) -> list[float]:
@@ -53,7 +54,7 @@ def _constant(text: str) -> Any:
         return Path(text)
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    if re.fullmatch(r"-?\d+(\s*,\s*-?\d+)*", text):  # a float would round the widest
+    if re.fullmatch(rf"{_WHOLE}(\s*,\s*{_WHOLE})*", text):  # a float would round the widest
         return [int(word) for word in text.split(",")]
     return parse_numbers("--constant", text)
 

@@ -12,6 +12,7 @@ from knapper.graph import values
 from knapper.graph.builder import Constant, GraphBuilder
 from knapper.graph.editing import Editor
 from knapper.graph.folding import computed, infer_shapes
+from knapper.graph.folding_room import FoldingRoom
 from knapper.graph.opset import WORKING_OPSET
 
 Operand = ir.Value | Constant | None
@@ -30,6 +31,7 @@ class Emitter(GraphBuilder):
         self.model = ir.Model(self.graph, ir_version=10)
         super().__init__(Editor(self.model))
         self.notices: list[str] = self.model.meta.setdefault("notices", [])  # for the user
+        self._room = FoldingRoom()
         for name in set(reserved):
             self.editor.fresh_name(name)
 
@@ -40,9 +42,11 @@ class Emitter(GraphBuilder):
                 raise Unsupported(f"it would give a tensor of {shape_text(shape)}")
         # Later stages read the scales of quantized weights from these.
         if node.op_type != "DequantizeLinear" and (
-            data := computed(node, self.graph.opset_imports)
+            data := computed(node, self.graph.opset_imports, self._room)
         ):
-            return [self.value(each) for each in data]
+            constants = [self.value(each) for each in data]
+            self._room.hold(node, constants)
+            return constants
         return list(node.outputs)
 
     def like(self, value: ir.Value, data: Any) -> ir.Value:

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from knapper.core.errors import ModelError, shape_text
 from knapper.core.files import read_file
+from knapper.core.limits import bytes_in, check_weight_bytes
 from knapper.importers.paddle.program import Variable
 from knapper.importers.paddle.schema import DTYPES, MESSAGES
 
@@ -21,10 +22,12 @@ def read_combined(path: Path, wanted: Mapping[str, Variable]) -> dict[str, np.nd
 
 
 def read_separate(folder: Path, wanted: Mapping[str, Variable]) -> dict[str, np.ndarray]:
-    found = {}
-    for name, variable in wanted.items():
+    for name in wanted:
         if Path(name).is_absolute() or ".." in Path(name).parts or "\0" in name:
             raise ModelError(f"{folder}: the parameter {name!r} names no file in this folder.")
+    check_weight_bytes(bytes_in(folder / name for name in wanted), folder)
+    found = {}
+    for name, variable in wanted.items():
         reader = _Reader(folder / name)
         found[name] = reader.tensor(name, variable)
         reader.check_end()

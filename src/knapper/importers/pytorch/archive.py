@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 from knapper.core.errors import ModelError
+from knapper.core.limits import bytes_in, check_weight_bytes
 
 TORCHSCRIPT, EXPORTED, CHECKPOINT, DAMAGED = "TorchScript", ".pt2", "checkpoint", "damaged"
 
@@ -46,14 +47,18 @@ def _is_unzipped_checkpoint(head: bytes) -> bool:
 
 def check(path: Path) -> str | None:
     """Returns the kind. It spares a damaged file torch's slow start, and checks every byte."""
+    check_weight_bytes(bytes_in([path]), path)
     try:
         with zipfile.ZipFile(path) as file:
             declared = sum(member.file_size for member in file.infolist())
             if declared > max(_PLAUSIBLE_BYTES, _PLAUSIBLE_RATIO * path.stat().st_size):
                 raise ValueError(f"it claims to hold {declared} bytes")
+            check_weight_bytes(declared, path)
             if name := file.testzip():
                 raise ValueError(f"the checksum of {name} is wrong")
             return _kind_by(file.namelist())
+    except ModelError:
+        raise
     except Exception as failure:
         cause = "its index is missing" if "not a zip" in str(failure) else failure
         raise ModelError(

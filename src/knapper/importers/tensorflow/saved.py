@@ -10,6 +10,7 @@ from pathlib import Path
 
 from knapper.core.children import ending_with_parent
 from knapper.core.errors import ModelError
+from knapper.core.limits import bytes_in, check_weight_bytes
 
 _SCRIPT = Path(__file__).with_name("freeze.py")
 
@@ -18,6 +19,7 @@ def frozen(path: Path, kind: str) -> bytes:
     """`kind` is "SavedModel", "h5" or "keras"."""
     what = "a SavedModel" if kind == "SavedModel" else "a Keras file"
     source = path.parent if kind == "SavedModel" and path.is_file() else path
+    check_weight_bytes(bytes_in(source.glob("variables/*") if source.is_dir() else [source]), path)
     if importlib.util.find_spec("tensorflow") is None:
         raise ModelError(
             f"{path} is {what}, which only TensorFlow can read. Run `pip install tensorflow`, or "
