@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import onnx_ir as ir
 
 from knapper.backends.samples import held_out_first
 from knapper.compiler.job import Job
 from knapper.compiler.quantize.outcome import Outcome
+from knapper.compiler.verify.causes import advice
 from knapper.compiler.verify.comparison import Comparison
 from knapper.device.layers import Program
 from knapper.runtime.model import Model
@@ -58,7 +60,7 @@ class Conversion:
         for job, comparison in zip(jobs, comparisons, strict=True):
             # The search had more samples, and ones that nothing was fitted on.
             comparison.agreement = job.outcome.agreement or comparison.agreement
-        notices += [doubt for comparison in comparisons for doubt in comparison.doubts()]
+            notices += comparison.doubts(partial(advice, job))
         largest = next(job for job in jobs if job.program is first.program.largest_variant())
         real = [] if largest.reference.synthetic else largest.reference.samples
         session.samples = held_out_first(largest.outcome.held_out, real)

@@ -1,6 +1,7 @@
 """The comparison with the float original that ends every conversion."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -29,6 +30,8 @@ _EXCUSED_EXCESS, _EXCUSED_ERROR = 2, 0.5  # up to which the task's agreement out
 _KEEPING_LABELS = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "Slice")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
+Advice = Callable[[Deviation | None], str]
+
 
 @dataclass
 class Reference:
@@ -48,7 +51,6 @@ class Comparison:
     sample_count: int
     synthetic: bool
     quantized: bool
-    random: bool = False
     looped: bool = False
     judge: Judge | None = None
     agreement: Agreement | None = None
@@ -62,7 +64,7 @@ class Comparison:
             return f"{self.sample_count} calibration step{'s' * (self.sample_count != 1)} in a loop"
         return f"{self.sample_count} calibration sample{'s' * (self.sample_count != 1)}"
 
-    def doubts(self) -> list[str]:
+    def doubts(self, advice: Advice) -> list[str]:
         """One warning for each output that is, wholly or in part, too far from float."""
         if not self.sample_count:
             return [
@@ -74,7 +76,8 @@ class Comparison:
         for deviation in sorted(self.deviations, key=lambda each: each.relative_error):
             if deviation.relative_error > tolerance and not self._is_excused(deviation):
                 worst[deviation.output] = deviation
-        return [*map(self._doubt, worst.values()), *self._doubts_of_the_task()]
+        found = [f"{self._finding(each)} {advice(each)}" for each in worst.values()]
+        return [*found, *self._doubts_of_the_task(advice)]
 
     def _is_excused(self, deviation: Deviation) -> bool:
         return (
@@ -88,13 +91,13 @@ class Comparison:
             and deviation.relative_error <= _EXCUSED_ERROR
         )
 
-    def _doubts_of_the_task(self) -> list[str]:
+    def _doubts_of_the_task(self, advice: Advice) -> list[str]:
         judge, agreement = self.judge, self.agreement
         if judge is None or agreement is None or agreement.excess <= judge.alarm:
             return []
         if agreement.kl_divergence is None:
             finding = f"The results differ much from the float model's ({agreement})."
-            return [f"{finding} `knapper analyze` shows the layers at fault."] * judge.is_stated
+            return [f"{finding} {advice(None)}"] * judge.is_stated
         return [
             f"The language model's predictions differ from float's, whatever its logits' error: "
             f"{agreement.percent:.0f}% of its top-1 tokens are the same, and the KL divergence is "
@@ -102,7 +105,7 @@ class Comparison:
             "Try a wider type, or smaller groups of weights."
         ]
 
-    def _doubt(self, deviation: Deviation) -> str:
+    def _finding(self, deviation: Deviation) -> str:
         subject = f"Output '{deviation.output}'"
         if deviation.part:
             subject += f", in its part '{deviation.part}',"
@@ -110,16 +113,7 @@ class Comparison:
             finding = "has infinite or NaN values where the float model has none"
         else:
             finding = f"differs from the float model by {deviation.relative_error:.0%}"
-        if self.random:
-            remedy = "The model draws random numbers, which may be the cause."
-        elif self.quantized:
-            remedy = "Check the mean, std and dataset. `knapper analyze` shows the layers at fault."
-            remedy += " --split-outputs gives each part a scale." * bool(
-                deviation.part and not self.looped
-            )
-        else:
-            remedy = "Check the mean and std; values beyond 65504 overflow float16."
-        return f"{subject} {finding} on {self.basis}. {remedy}"
+        return f"{subject} {finding} on {self.basis}."
 
 
 def normalized(source: SourceModel, sample: Sample) -> list[np.ndarray]:
@@ -186,9 +180,7 @@ def compare(session: Session, program: Program, reference: Reference) -> Compari
     faint = _FAINT if reference.synthetic else 0
     found = deviations(program, expected, results, reference.labels, faint)
     quantized = any(tensor.is_quantized for tensor in program.tensors())
-    comparison = Comparison(
-        found, len(results), reference.synthetic, quantized, reference.random, bool(loop)
-    )
+    comparison = Comparison(found, len(results), reference.synthetic, quantized, bool(loop))
     # A made-up picture shows nothing, but made-up tokens have a likely successor too.
     if (judge := reference.judge) and (isinstance(judge, NextTokens) or not reference.synthetic):
         pieces = reference.pieces
