@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.graphs import Graph
+from knapper.compiler.verify import rewrites
+from tests.graphs import Graph, assert_close
 
 
 def silu(g, x):
@@ -68,3 +69,20 @@ def test_random_sparse_chain(seed):
         pads = [int(g.rng.integers(2)) * (size // 2)] * 4
         y = g.Tanh(g.Conv(y, weights, g.random(6), pads=pads, group=6 if depthwise else 1))
     g.returning(y).check("float16", 0.005, prune=True)
+
+
+def test_a_failure_half_way_costs_only_the_pruning(monkeypatch):
+    def failing(editor, prune=rewrites.prune_channels):
+        assert prune(editor)
+        raise IndexError("a mistake")
+
+    monkeypatch.setattr(rewrites, "prune_channels", failing)
+    g = Graph()
+    g.returning(g.Conv(g.Relu(with_dead_filters(g, 0)), g.random(4, 8, 1, 1)))
+    conversion = g.convert("float16", prune=True)
+    assert any("a mistake" in each and "not pruned" in each for each in conversion.notices)
+    assert [each.output.shape[1] for each in conversion.program.layers if each.op == "conv"] == [
+        8,
+        4,
+    ]
+    assert_close(conversion.model.run(*g.arrays), g.expected(), 0.002)

@@ -52,8 +52,7 @@ def rewrite_safely(
         except (OptionError, MemoryError):
             raise
         except Exception as failure:  # a rule's own mistake must not cost the user the model
-            cause = failure if isinstance(failure, ModelError) else repr(failure)
-            return _Attempt(rewritten, f"fails ({str(cause).rstrip('.')})")
+            return _Attempt(rewritten, _failing(failure))
 
     disabled, notices = list(options.disabled_rules), []
     if SCHEMES[options.quantized_type].for_tflite:  # whose accelerators take no float layer
@@ -85,14 +84,25 @@ def rewrite_safely(
         )
         result = attempt(disabled := [*disabled, faulty])
     if options.prune and result.rewritten.lowerable:
-        count = prune_channels(Editor(result.rewritten.model))
-        if fault := checker.fault_of(result.rewritten) if count else None:
+        try:
+            count = prune_channels(Editor(result.rewritten.model))
+            fault = checker.fault_of(result.rewritten) if count else None
+        except MemoryError:
+            raise
+        except Exception as failure:
+            fault = _failing(failure)
+        if fault:
             return rewrite_safely(source, reference, target, replace(options, prune=False))[0], [
                 *notices,
                 f"Pruned, the model {fault}, so it was not pruned.",
             ]
         notices.append(f"Pruning removed {count} channel(s) that were constant or unread.")
     return result.rewritten, notices
+
+
+def _failing(failure: Exception) -> str:
+    cause = failure if isinstance(failure, ModelError) else repr(failure)
+    return f"fails ({str(cause).rstrip('.')})"
 
 
 class _Checker:
