@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -143,3 +144,14 @@ def test_refusals_give_their_reason(tiny, capsys):
     reasons = ["mean_values", "reg_custom_op", "this computer", "'2 1 0'", "vendor install"]
     for line, reason in zip(capsys.readouterr().err.splitlines(), reasons, strict=True):
         assert reason in line
+
+
+def test_a_first_generation_export_is_the_same_beside_the_toolkit(tiny, monkeypatch, capsys):
+    rknn = RKNN()
+    assert rknn.config(target_platform="rv1126") == rknn.load_onnx(tiny) == 0
+    assert rknn.build(True, "dataset.txt") == rknn.export_rknn("without.rknn") == 0
+    capsys.readouterr()
+    monkeypatch.setenv("KNAPPER_VENDOR_PYTHON", sys.executable)  # it is never started
+    assert rknn.export_rknn("with.rknn") == 0
+    assert "rv1126 is a first-generation chip" in capsys.readouterr().err
+    assert Path("with.rknn").read_bytes() == Path("without.rknn").read_bytes()

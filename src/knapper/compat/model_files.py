@@ -16,7 +16,7 @@ def write_model(
 ) -> Model | None:
     """If real .rknn files were written, returns the model that carries them."""
     ours_on_purpose = path.suffix.lower() == ".knap"
-    if not ours_on_purpose and toolkit.is_installed() and model_files.runs_on_npu(model):
+    if not ours_on_purpose and _can_be_compiled(model):
         return _compiled(
             model, path, {"vendor_options": vendor_config, "accept_loss": accept_loss}, log
         )
@@ -50,6 +50,14 @@ def cut_model(model: Model, layer_ids: Sequence[int], log: Log) -> Model:
     for warning in warnings:
         log.warning(f"export_rknn_sync_model: {warning}")
     return model
+
+
+def _can_be_compiled(model: Model) -> bool:
+    return (
+        toolkit.is_installed()
+        and model_files.runs_on_npu(model)
+        and not model_files.unserved(model)
+    )
 
 
 def _compiled(model: Model, path: Path, options: Mapping[str, Any], log: Log) -> Model:
