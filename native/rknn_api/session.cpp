@@ -114,8 +114,10 @@ void Session::check_format(const Terminal& input, int32_t format) {
       quoted(input) +
       " is given as RKNN_TENSOR_NCHW, which a board refuses for an input of "
       "four axes. Pass it with its channels last, and set fmt to RKNN_TENSOR_NHWC";
-  const char* strict = std::getenv("KNAPPER_STRICT");
-  if (strict && std::string(strict) == "1") reject_argument(mistake);
+  const char* given = std::getenv("KNAPPER_STRICT");
+  const std::string strict = given && *given ? given : "0";
+  if (strict == "1") reject_argument(mistake);
+  if (strict != "0") reject_argument("KNAPPER_STRICT is '" + strict + "'. Give 1 or 0");
   if (!std::exchange(has_warned_of_format_, true)) {
     say("WARNING",
         "THIS WILL FAIL ON A BOARD: " + mistake + ". KNAPPER_STRICT=1 refuses it here too");

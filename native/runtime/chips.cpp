@@ -1,5 +1,6 @@
 #include "runtime/chips.h"
 
+#include <cctype>
 #include <cstdlib>
 
 #include "runtime/error.h"
@@ -24,8 +25,14 @@ Chip chip_named(const std::string& name) {
 }
 
 Chip default_chip() {
-  const char* name = std::getenv("KNAPPER_TARGET");
-  return chip_named(name && *name ? name : "rk3588");
+  const char* given = std::getenv("KNAPPER_TARGET");
+  std::string name = given && *given ? given : "rk3588", choices;
+  for (char& letter : name) letter = char(std::tolower(static_cast<unsigned char>(letter)));
+  for (const Chip& chip : kChips) {
+    if (chip.name == name) return chip;
+    choices += (choices.empty() ? "" : ", ") + std::string(chip.name);
+  }
+  reject_argument("KNAPPER_TARGET is '" + name + "'. Use one of: " + choices);
 }
 
 void check_cores(const Chip& chip, uint32_t mask) {

@@ -23,6 +23,7 @@ struct Chip {
 // A chip that librknnrt doesn't serve gets no alignments.
 Chip chip_named(const std::string& name);
 // For a product without a model: the chip that KNAPPER_TARGET names, or else the RK3588.
+// Rejects a name that it doesn't know.
 Chip default_chip();
 void check_cores(const Chip& chip, uint32_t mask);
 

@@ -29,6 +29,7 @@ from knapper.cli.selftest import selftest
 from knapper.cli.standard_output import reporting_failed_printing
 from knapper.cli.ui import ui
 from knapper.cli.vendor import vendor
+from knapper.core.environment import misspelt_variables
 from knapper.core.errors import KnapperError
 from knapper.core.guard import guarding
 from knapper.core.translation import chosen_language, translate
@@ -98,6 +99,7 @@ def _root(
 
     Not affiliated with Rockchip.
     """
+    print_notices(misspelt_variables())
 
 
 class _Notices(logging.Handler):

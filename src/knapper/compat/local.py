@@ -15,6 +15,7 @@ from knapper.api.model_files import ForeignModel
 from knapper.api.runner import Runner
 from knapper.compat.arrays import for_foreign_model, in_model_layout, typed
 from knapper.compat.log import Log
+from knapper.core.environment import simulates_boards
 from knapper.core.errors import OptionError
 
 _DEVICE_TREE = Path("/proc/device-tree/compatible")
@@ -29,7 +30,7 @@ def _compatible() -> bytes:
 
 
 def is_on_a_board() -> bool:
-    if os.environ.get("KNAPPER_SIMULATE") == "1":
+    if simulates_boards():
         return False
     return bool(os.environ.get("KNAPPER_RKNNRT")) or b"rockchip" in _compatible()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 import numpy as np
@@ -27,6 +26,7 @@ from knapper.compat.model_files import cut_model, write_model
 from knapper.compat.running import Running
 from knapper.compat.settings import arguments, as_path, changed
 from knapper.compat.tools import Tools
+from knapper.core.environment import simulates_boards
 from knapper.core.errors import DeviceError, ModelError, OptionError
 from knapper.core.files import PathLike
 
@@ -103,7 +103,7 @@ class RKNN(Converting, Running, Tools):
                 raise OptionError(f"{needy[0]} is for a board. Pass target too, or leave it out.")
             if isinstance(model, ForeignModel) and is_on_a_board():
                 raise ModelError(f"{model.explanation} To run it on this board, pass target.")
-        elif os.environ.get("KNAPPER_SIMULATE") == "1":
+        elif simulates_boards():
             chip = find_chip(options.pop("target"))
             self._simulable()
             self._log.warning(

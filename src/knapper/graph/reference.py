@@ -12,7 +12,8 @@ import onnx_ir as ir
 import onnxruntime as ort
 
 from knapper.core import custom_ops
-from knapper.core.errors import ModelError
+from knapper.core.environment import chosen_threads
+from knapper.core.errors import ModelError, OptionError
 from knapper.graph import domains
 from knapper.graph.excerpt import declared, excerpt, free_values
 from knapper.graph.values import constant, name_of, operands, shape_of
@@ -35,7 +36,7 @@ class RunFailure(ModelError):
 def _reporting_failure(error: type[ModelError] = ModelError) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (MemoryError, OptionError):
         raise
     except Exception as failure:  # its errors have no common base
         raise error(f"ONNX Runtime can't run the model: {cause_of(failure)}") from None
@@ -53,8 +54,7 @@ def _session(proto: onnx.ModelProto, options: ort.SessionOptions) -> ort.Inferen
 
 
 def _thread_count() -> int:
-    wanted = os.environ.get("KNAPPER_THREADS", "")
-    return min(int(wanted), os.cpu_count() or 1) if wanted.isdecimal() else 0
+    return min(chosen_threads() or 0, os.cpu_count() or 1)
 
 
 class _Stage:

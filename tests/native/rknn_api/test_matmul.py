@@ -1,5 +1,7 @@
 """Matrix products against NumPy. The layouts are spelled out here from the contract."""
 
+import ctypes
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from knapper.compat import Matmul
 from knapper.core.errors import DataError, OptionError
 from knapper.runtime.matmul import _TYPES
+from tests.native.rknn_api.binding import LIBRARY, PARAM_INVALID
 
 M, K, N = 13, 96, 128
 
@@ -96,3 +99,15 @@ def test_mistakes_are_named():
         Matmul(1, 32, 32).set_quant_params("B", [1, 2])
     with pytest.raises(DataError, match="whole numbers from -128 to 127"):
         Matmul(1, 32, 32).run(np.full((1, 32), 0.5), np.ones((32, 32), int))
+
+
+@pytest.mark.parametrize(("name", "code"), [("RK3566", 0), ("rk3855", PARAM_INVALID)])
+def test_the_target_variable_must_name_a_chip(monkeypatch, capfd, name, code):
+    monkeypatch.setenv("KNAPPER_TARGET", name)
+    context, attributes = ctypes.c_uint64(), ctypes.create_string_buffer(4096)
+    info = (ctypes.c_int32 * 64)(4, 32, 32, 1)
+    assert LIBRARY.rknn_matmul_create(ctypes.byref(context), info, attributes) == code
+    assert ("KNAPPER_TARGET is 'rk3855'. Use one of: rk3588" in capfd.readouterr().err) == bool(
+        code
+    )
+    assert code or LIBRARY.rknn_matmul_destroy(context) == 0

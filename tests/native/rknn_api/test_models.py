@@ -63,6 +63,9 @@ def test_nchw_is_warned_of_once_or_refused(tiny, capfd, monkeypatch, how):
     monkeypatch.setenv("KNAPPER_STRICT", "1")
     assert give_nchw(context, how) == c.PARAM_INVALID
     assert "set fmt to RKNN_TENSOR_NHWC" in capfd.readouterr().err
+    monkeypatch.setenv("KNAPPER_STRICT", "yes")
+    assert give_nchw(context, how) == c.PARAM_INVALID
+    assert "KNAPPER_STRICT is 'yes'" in capfd.readouterr().err
 
 
 def test_what_a_board_takes_is_not_refused(tiny, tmp_path, capfd, monkeypatch):
