@@ -4,7 +4,6 @@ import csv
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from pathlib import Path
 
 from knapper.core.errors import DataError
@@ -35,7 +34,7 @@ def read_class_labels(
             for delimiter in (",", ";", "\t", "|", "\uff0c", " ")
         ]
         # The reading that names the most pictures is the one meant.
-        best = max(tables, key=lambda rows: _picture_column(rows, finder)[0][::-1])
+        best = max(tables, key=lambda rows: finder.column_in(cells for _, cells in rows)[0][::-1])
         labelled = _from_table(best, finder, path, account)
     if not labelled:
         raise DataError(
@@ -83,24 +82,8 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         return
 
 
-def _picture_column(rows: Rows, finder: PictureFinder) -> tuple[tuple[int, int], int]:
-    """How well the best column names pictures, and its index.
-
-    Suffixes count first, since a column of classes may match pictures called 1.jpg and 2.jpg.
-    """
-    columns = zip_longest(*(cells[:16] for _, cells in rows if len(cells) > 1), fillvalue="")
-    merits = [
-        (
-            sum(map(names_a_picture, column)),
-            sum(map(finder.may_know, set(column))),
-        )
-        for column in columns
-    ] or [(0, 0)]
-    return max(merits), merits.index(max(merits))
-
-
 def _from_table(rows: Rows, finder: PictureFinder, path: Path, account: Account) -> Labelled:
-    _, file_column = _picture_column(rows, finder)
+    _, file_column = finder.column_in(cells for _, cells in rows)
     named = [
         (number, file, cells)
         for number, cells in rows

@@ -1,6 +1,7 @@
 """Each picture's objects, from COCO's JSON."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -159,4 +160,7 @@ def _outlines(given: Any) -> Any:
 def _floats(values: Any) -> list[float]:
     if isinstance(values, str):
         values = re.findall(r"[^\s,\[\]]+", values)
-    return [float(value) for value in values]
+    numbers = [float(value) for value in values]
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError(f"{numbers[:8]} holds NaN or infinity")
+    return numbers

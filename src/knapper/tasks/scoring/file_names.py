@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
 from knapper.core.errors import DataError, listed
@@ -28,6 +29,18 @@ class PictureFinder:
 
     def may_know(self, name: str) -> bool:
         return _key(_parts(name)[-1]) in self._by_name
+
+    def column_in(self, rows: Iterable[Sequence[str]]) -> tuple[tuple[int, int], int]:
+        """How well a table's best column names pictures, and its index.
+
+        Suffixes count first, since a column of classes may match pictures called 1.jpg and 2.jpg.
+        """
+        columns = zip_longest(*(cells[:16] for cells in rows if len(cells) > 1), fillvalue="")
+        merits = [
+            (sum(map(names_a_picture, column)), sum(map(self.may_know, set(column))))
+            for column in columns
+        ] or [(0, 0)]
+        return max(merits), merits.index(max(merits))
 
     def find(self, name: str) -> Path | None:
         """None if it is no picture of ours."""
