@@ -17,9 +17,11 @@ from knapper.core.dumps import write_array, write_dump
 from knapper.core.errors import DataError, ModelError, OptionError, shape_text
 from knapper.core.files import make_folder
 from knapper.core.guard import guarding, note_inputs, note_outputs_in
-from knapper.core.options import DatasetSource, check_count
+from knapper.core.inputs import InputSpec
+from knapper.core.options import DatasetSource, check_count, from_python
 from knapper.core.progress import SILENT, Progress
 from knapper.device.layers import Program
+from knapper.importers import SourceModel
 from knapper.importers.formats import is_model_file
 from knapper.reports import layer_errors
 from knapper.reports.layer_errors import Trace
@@ -35,6 +37,8 @@ from knapper.reports.layer_errors.results import (
 from knapper.runtime.modelfile import encode
 from knapper.runtime.session import Session
 from knapper.tasks.data.dataset import DATASET_SUFFIXES, Dataset, Sample, open_dataset, samples_of
+from knapper.tasks.data.omissions import Omissions
+from knapper.tasks.data.screening import check_skip_bad
 
 __all__ = [
     "HARMLESS_DB",
@@ -72,6 +76,7 @@ def analyze(
     if saved:
         request = replace(request, given={"target": saved.target, **request.given})
     importing, building = request.options()
+    check_skip_bad(building.skip_bad, building.dataset if samples is None else samples)
     for each in samples if isinstance(samples, list | tuple) else [samples]:
         if isinstance(each, str | os.PathLike) and not Path(each).exists():  # before the work
             raise DataError(f"The sample {each} does not exist. Check the path.")
@@ -80,7 +85,12 @@ def analyze(
         note_outputs_in(output, "layers.csv", "*/float/*.npy", "*/simulated/*.npy")
         make_folder(output)
 
-    conversion = pipeline.convert(source, importing, building, progress)
+    def check_samples(model: SourceModel) -> None:
+        if samples is not None:
+            _opened(samples, model.inputs, building.skip_bad, Omissions())
+
+    samples = from_python.dataset(samples)
+    conversion = pipeline.convert(source, importing, building, progress, check_samples)
     if built and saved and _contents(saved) != _contents(conversion.program):
         raise OptionError(
             f"These options don't give {built}, so the analysis would be of another model. "
@@ -94,13 +104,14 @@ def analyze(
         for side, values in (("float", trace.expected), ("simulated", trace.found)):
             write_array(Path(output or "", str(number), side, f"{stem}.npy"), values)
 
-    chosen, names = _named_samples(samples, conversion)
+    omissions = Omissions()
+    chosen, names = _named_samples(samples, conversion, omissions)
     advice = advise(conversion.job, progress) if worst else None
     analysis = layer_errors.analyze(
         conversion, chosen, dump if output else None, progress, worst, advice
     )
     result = result_of(analysis, names, with_files=output is not None)
-    result.warnings[:0] = conversion.notices
+    result.warnings[:0] = dict.fromkeys([*conversion.notices, *omissions.notices])
     if output:
         write_dump(output / "layers.csv", csv_text(result).encode())
     return result
@@ -116,17 +127,23 @@ def sorted_files(files: Sequence[Path]) -> tuple[Path | None, Path | None, list[
     return partner, built, rest
 
 
+def _opened(
+    given: DatasetSource, specs: Sequence[InputSpec], skip_bad: bool, omissions: Omissions
+) -> Dataset:
+    if isinstance(given, list | tuple) and all(isinstance(e, str | os.PathLike) for e in given):
+        files = list(map(Path, given))
+        is_listing = len(files) == 1 and files[0].suffix.lower() not in DATASET_SUFFIXES
+        given = files[0] if is_listing else samples_of(files, specs)
+    return open_dataset(given, specs, skip_bad=skip_bad, omissions=omissions)
+
+
 def _named_samples(
-    given: DatasetSource | None, conversion: Conversion
+    given: DatasetSource | None, conversion: Conversion, omissions: Omissions
 ) -> tuple[Sequence[Sample] | Dataset, list[str]]:
     """The samples to analyze, and a name for each. Those that the user gave are read one by one."""
     specs = [port.spec for port in conversion.program.inputs]
     if given is not None:
-        if isinstance(given, list | tuple) and all(isinstance(e, str | os.PathLike) for e in given):
-            files = list(map(Path, given))
-            is_listing = len(files) == 1 and files[0].suffix.lower() not in DATASET_SUFFIXES
-            given = files[0] if is_listing else samples_of(files, specs)
-        opened = open_dataset(given, specs)
+        opened = _opened(given, specs, conversion.job.options.skip_bad, omissions)
         if conversion.program.state_pairs():
             opened = in_a_loop(conversion.job.source, opened)
         return opened, [opened.name_of(index) for index in range(len(opened))]

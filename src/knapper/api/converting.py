@@ -27,6 +27,7 @@ from knapper.device.output_errors import Deviation
 from knapper.reports.description import Description, describe
 from knapper.reports.head_advice import head_advice
 from knapper.reports.host_work import assess
+from knapper.tasks.data.screening import check_skip_bad
 from knapper.tasks.judges import Agreement
 
 __all__ = ["ConvertResult", "Files", "Quantization", "Step", "Times", "convert"]
@@ -90,6 +91,7 @@ def convert(
 ) -> Model:
     """The result is the model's `conversion`. `compiling` has fields of CompileOptions."""
     importing, building = request.options()
+    check_skip_bad(building.skip_bad, building.dataset)
     _check_files(files, request, building)
     backend = _backend_for(files.model, building)
     for_compiler = compile_options(backend, compiling or {})

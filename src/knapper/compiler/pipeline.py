@@ -1,6 +1,6 @@
 """The flow from a source model to a .knap file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from knapper.compiler import stages
@@ -30,9 +30,14 @@ def convert(
     importing: ImportOptions,
     options: BuildOptions,
     progress: Progress = SILENT,
+    check: Callable[[SourceModel], object] | None = None,
 ) -> Conversion:
+    """`check` may refuse the source once it is read, before the work."""
     find_target(options.target)
-    conversion = build(read(path, importing, progress), options, progress)
+    source = read(path, importing, progress)
+    if check:
+        check(source)
+    conversion = build(source, options, progress)
     if options.dataset is None and options.effort != BuildOptions.effort:
         conversion.notices.append(
             "The effort is about calibration, so without a dataset it has no effect."

@@ -36,19 +36,20 @@ from knapper.graph.operators import unknown_nodes
 from knapper.graph.values import name_of
 from knapper.importers import SourceModel
 from knapper.tasks.data.dataset import open_dataset
+from knapper.tasks.data.omissions import Omissions
 from knapper.tasks.judges import find_judge
 from knapper.tasks.recipes.matching import Specimen, completed, suggest
 
 
 def start(source: SourceModel, options: BuildOptions, progress: Progress, crop: bool) -> Job:
     """With `crop`, samples that are too large are cut to the source's shapes."""
-    dataset = None
+    dataset, omissions = None, Omissions()
     if options.dataset is not None:
-        dataset = open_dataset(options.dataset, source.inputs, crop=crop)
+        dataset = open_dataset(options.dataset, source.inputs, crop, options.skip_bad, omissions)
         if has_state(source.inputs) and not unknown_nodes(source.model):
             dataset = in_a_loop(source, dataset)
     to_cpu, to_npu = requested_layers(source.model, options.op_target, dataset is not None)
-    return Job(source, options, progress, dataset, to_cpu, to_npu)
+    return Job(source, options, progress, dataset, to_cpu, to_npu, notices=omissions.notices)
 
 
 def run_reference(job: Job) -> None:
