@@ -1,4 +1,6 @@
 // For Knapper's own Python package, and so not in the header.
+#include <string_view>
+
 #include "c_api/handles.h"
 #include "runtime/compression.h"
 #include "runtime/matrix/product.h"
@@ -23,6 +25,26 @@ KNAPPER_API knapper_status knapper_internal_time_layers(knapper_model* model, do
 KNAPPER_API knapper_status knapper_internal_run_layers(knapper_model* model, int64_t first,
                                                        int64_t end, void (*after)(int64_t layer)) {
   return guarded([&] { model->context()->run_layers(first, end, after); });
+}
+
+// These two are called while another thread is inside a run, to end it.
+KNAPPER_API void knapper_internal_halt(knapper_model* model, int32_t wanted) {
+  guarded([&] { model->halt(wanted); });
+}
+
+KNAPPER_API void knapper_internal_halt_pool(knapper_pool* pool) {
+  guarded([&] { pool->halt(); });
+}
+
+// Whether a host layer has a Loop, whose time no shape bounds.
+KNAPPER_API int32_t knapper_internal_has_loop(const knapper_model* model) {
+  constexpr std::string_view kOpType = "\x22\x04Loop";  // as ONNX stores it
+  for (const auto& layer : model->context()->program().host_layers) {
+    if (!layer) continue;
+    const std::string_view onnx(reinterpret_cast<const char*>(layer->onnx.data), layer->onnx.size);
+    if (onnx.find(kOpType) != onnx.npos) return 1;
+  }
+  return 0;
 }
 
 KNAPPER_API void* knapper_internal_arena(knapper_model* model) { return model->context()->arena(); }

@@ -219,7 +219,7 @@ KNAPPER_API knapper_status knapper_set_priority(knapper_model* model, int32_t pr
  * It serves the set of shapes that is selected when it is created, and only while that is.
  * A model with state can't have one. */
 KNAPPER_API knapper_status knapper_pool_create(knapper_model* model, knapper_pool** pool);
-/* Waits for the runs that have started, and drops all that are not collected. */
+/* Ends the runs that have started at their next layer, and drops all that are not collected. */
 KNAPPER_API void knapper_pool_free(knapper_pool* pool);
 /* How many runs may be submitted and not yet collected. */
 KNAPPER_API int32_t knapper_pool_capacity(const knapper_pool* pool);

@@ -222,6 +222,7 @@ void Context::run(double* seconds) {
   if (seconds) std::fill_n(seconds, program_->layers.size(), 0.0);
   Turn turn(priority, cores_);
   for (size_t layer = 0, next; layer < program_->layers.size(); layer = next) {
+    halt->check();
     if (program_->host_layers[layer]) {
       turn.leave();
     } else {
@@ -229,7 +230,7 @@ void Context::run(double* seconds) {
       turn.take();
     }
     const auto start = seconds ? Clock::now() : Clock::time_point();
-    next = program_->host_layers[layer] ? host_.run(layer, memory) : layer + 1;
+    next = program_->host_layers[layer] ? host_.run(layer, memory, *halt) : layer + 1;
     for (size_t i = 0; i < segments.size(); ++i) {
       if (segments[i].first_layer != int64_t(layer)) continue;
       sessions_[i]->run(memory, raw_[i]);
@@ -251,7 +252,8 @@ void Context::run_layers(int64_t first, int64_t end, void (*after)(int64_t layer
   show_outputs({});
   const Workspace memory = workspace();
   for (int64_t layer = first, next; layer < end; layer = next) {
-    next = program_->host_layers[layer] ? host_.run(layer, memory) : layer + 1;
+    halt->check();
+    next = program_->host_layers[layer] ? host_.run(layer, memory, *halt) : layer + 1;
     for (const Step& step : program_->layers[layer]) step(memory);
     if (after) after(layer);
   }

@@ -71,8 +71,9 @@ class Context {
   void forget_given_state();
 
   std::shared_ptr<State> state;  // without it, the caller sets state like any other input
-  int priority = 0;              // see Turn
-  bool selected = true;          // whether its model now uses this set of shapes
+  std::shared_ptr<Halt> halt = std::make_shared<Halt>();
+  int priority = 0;      // see Turn
+  bool selected = true;  // whether its model now uses this set of shapes
 
  private:
   struct Picture {

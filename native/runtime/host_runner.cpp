@@ -49,14 +49,14 @@ void HostRunner::open_session(size_t layer) {
                                                    at(layer).elements, threads_);
 }
 
-size_t HostRunner::run(size_t index, const Workspace& workspace) {
+size_t HostRunner::run(size_t index, const Workspace& workspace, Halt& halt) {
   const HostLayer& layer = at(index);
   size_t next = index + 1;
   naming_failures(layer, [&] {
     switch (layer.kind) {
       case Kind::onnx:
       case Kind::custom:
-        return compute(index);
+        return compute(index, halt);
       case Kind::to_arena:
         return to_arena(layer, workspace);
       case Kind::to_host: {
@@ -84,13 +84,13 @@ size_t HostRunner::run(size_t index, const Workspace& workspace) {
   return next;
 }
 
-void HostRunner::compute(size_t index) {
+void HostRunner::compute(size_t index, Halt& halt) {
   const HostLayer& layer = at(index);
   std::vector<HostValue> inputs;
   for (int64_t tensor : layer.inputs) inputs.push_back(values_[tensor]);
   if (sessions_[index] && sessions_[index]->inherited()) open_session(index);
   std::vector<HostValue> outputs =
-      sessions_[index] ? sessions_[index]->run(inputs) : custom(layer, inputs);
+      sessions_[index] ? sessions_[index]->run(inputs, halt.run_options()) : custom(layer, inputs);
   for (size_t i = 0; i < outputs.size(); ++i) values_[layer.outputs[i]] = std::move(outputs[i]);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/custom_operator.h"
+#include "runtime/halt.h"
 #include "runtime/host_session.h"
 #include "runtime/program.h"
 
@@ -14,13 +15,13 @@ class HostRunner {
 
   HostValue& operator[](int64_t tensor) { return values_[tensor]; }
   // Runs a host layer, and returns the layer that comes next.
-  size_t run(size_t layer, const Workspace& workspace);
+  size_t run(size_t layer, const Workspace& workspace, Halt& halt);
 
   CustomOperator custom = calling(nullptr);
 
  private:
   void open_session(size_t layer);
-  void compute(size_t layer);
+  void compute(size_t layer, Halt& halt);
   void to_arena(const HostLayer& layer, const Workspace& workspace);
   void begin_batch(const HostLayer& split);
   void feed_chunk(const Workspace& workspace);

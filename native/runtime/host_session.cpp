@@ -94,11 +94,12 @@ HostSession::~HostSession() {
   if (inherited()) static_cast<void>(session_.release());
 }
 
-std::vector<HostValue> HostSession::run(const std::vector<HostValue>& inputs) const {
+std::vector<HostValue> HostSession::run(const std::vector<HostValue>& inputs,
+                                        void* run_options) const {
   std::vector<std::shared_ptr<void>> owners;
   std::vector<void*> feeds, results(outputs_.size());
   for (const HostValue& input : inputs) feeds.push_back(owners.emplace_back(wrapped(input)).get());
-  ort::call(ort::kRun, session_.get(), nullptr, pointers(input_names_).data(), feeds.data(),
+  ort::call(ort::kRun, session_.get(), run_options, pointers(input_names_).data(), feeds.data(),
             feeds.size(), pointers(output_names_).data(), results.size(), results.data());
   std::vector<ort::Owned> owned;
   for (void* result : results) owned.emplace_back(result, ort::Release{ort::Kind::value});

@@ -14,7 +14,7 @@ class HostSession : public std::enable_shared_from_this<HostSession> {
 
   // A forked child lacks its threads, and needs a new session.
   bool inherited() const { return forks_ != fork_count(); }
-  std::vector<HostValue> run(const std::vector<HostValue>& inputs) const;
+  std::vector<HostValue> run(const std::vector<HostValue>& inputs, void* run_options) const;
 
  private:
   const int forks_ = fork_count();

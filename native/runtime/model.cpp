@@ -76,6 +76,7 @@ void Model::select(int index) {
     set.context =
         std::make_shared<Context>(program, settings_.threads, settings_.cores, settings_.zero_copy);
     set.context->state = state_;
+    set.context->halt = halt_;
     set.records = {};
   }
   context()->selected = false;

@@ -28,6 +28,8 @@ class Model {
   void set_custom(CustomCallback callback);
   void set_priority(int priority) { context()->priority = priority_ = priority; }
   void reset_state();
+  // From any thread. See Halt.
+  void halt(bool wanted) { halt_->request(wanted); }
 
   // Null if there is none.
   const knapper_tensor_info* input(int set, int index) const;
@@ -48,6 +50,7 @@ class Model {
   KeptPart kept_;
   std::vector<ShapeSet> sets_;
   const std::shared_ptr<State> state_ = std::make_shared<State>();  // of all sets
+  const std::shared_ptr<Halt> halt_ = std::make_shared<Halt>();
   int selected_ = 0, priority_ = 0;
   CustomCallback custom_ = nullptr;
 };

@@ -26,6 +26,8 @@ constexpr Entry<void*> kDisableMemoryPattern{17}, kDisableArena{19};
 constexpr Entry<void*, int> kSetLogLevel{22}, kSetOptimization{23}, kSetThreads{24};
 constexpr Entry<void*, size_t*> kInputCount{30}, kOutputCount{31};
 constexpr Entry<void*, size_t, void*, char**> kInputName{36}, kOutputName{37};
+constexpr Entry<void**> kCreateRunOptions{39};
+constexpr Entry<void*> kTerminate{46}, kResume{47};
 constexpr Entry<void*, void*, size_t, const int64_t*, size_t, int, void**> kWrapTensor{49};
 constexpr Entry<void*, int*> kIsTensor{50}, kElementType{60};
 constexpr Entry<void*, void**> kTensorData{51}, kDescribeTensor{65};
@@ -37,7 +39,14 @@ constexpr Entry<void**> kDefaultAllocator{78};
 constexpr Entry<void*, const char*, const char*> kSetOption{130};
 
 // The positions of the functions that release each kind of object.
-enum class Kind { status = 93, session = 95, value = 96, description = 99, options = 100 };
+enum class Kind {
+  status = 93,
+  session = 95,
+  value = 96,
+  run_options = 97,
+  description = 99,
+  options = 100
+};
 
 constexpr int kLogOnlyFatal = 4;
 

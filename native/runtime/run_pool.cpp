@@ -48,11 +48,16 @@ RunPool::RunPool(std::shared_ptr<Context> front) : front_(std::move(front)) {
   }
 }
 
+void RunPool::halt() {
+  for (const auto& context : contexts_) context->halt->request(true);
+}
+
 void RunPool::stop() {
   {
     const std::lock_guard<std::mutex> lock(mutex_);
     stopping_ = true;
   }
+  halt();  // nobody will collect them
   submitted_.notify_all();
   for (std::thread& worker : workers_) worker.join();
   workers_.clear();

@@ -30,6 +30,8 @@ class RunPool {
   void submit(Errand* errand = nullptr);
   // Returns the oldest job's errand, if it had one.
   Errand* collect();
+  // From any thread: the runs in hand and all later ones fail.
+  void halt();
 
  protected:
   void stop();  // for a subclass that owns the errands

@@ -13,7 +13,7 @@ from knapper.api.raw_outputs import RawOutput, RawRun, raw_runs
 from knapper.api.watching import LiveSummary, Watching, live_destination
 from knapper.core.errors import DataError, OptionError
 from knapper.core.files import check_writable, write_file
-from knapper.core.guard import guarding
+from knapper.core.guard import guarding, note_earlier, note_inputs
 from knapper.core.inputs import InputSpec
 from knapper.core.results import as_json, optional
 from knapper.runtime.model import Model, session_of
@@ -81,6 +81,9 @@ def run(
     paths = [] if source else map(Path, inputs)
     specs, omissions = session.engine.specs, Omissions()
     files = [file for path in paths for file in _files_in(path, specs, not predictor, omissions)]
+    note_earlier(session.inputs)
+    note_inputs(files, "file")
+    decoder.note_inputs()
     files = _screened(files, specs, skip_bad, omissions)
     has_frames = source is not None or any(map(is_video, files))
     _check_until(until, has_frames, source is not None)

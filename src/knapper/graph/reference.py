@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -14,12 +15,17 @@ import onnxruntime as ort
 from knapper.core import custom_ops
 from knapper.core.environment import chosen_threads
 from knapper.core.errors import ModelError, OptionError
+from knapper.core.stopping import Stoppable
 from knapper.graph import domains
 from knapper.graph.excerpt import declared, excerpt, free_values
 from knapper.graph.values import constant, name_of, operands, shape_of
 
+T = TypeVar("T")
+
 _FATAL_ONLY = 4
+_BRIEF_BYTES = 2**16  # of the operands of a node that is sure to be quick
 _RUNS_WORTH_OPTIMIZING = 4
+_MAY_LOOP = ("Loop", "If", "Scan", "SequenceMap")  # or hold a Loop
 
 
 def cause_of(failure: Exception) -> str:
@@ -53,6 +59,11 @@ def _session(proto: onnx.ModelProto, options: ort.SessionOptions) -> ort.Inferen
     )
 
 
+def _stoppably(calls: Stoppable, work: Callable[[ort.RunOptions], T]) -> T:
+    options = ort.RunOptions()
+    return calls.call(lambda: work(options), partial(setattr, options, "terminate"))
+
+
 def _thread_count() -> int:
     return min(chosen_threads() or 0, os.cpu_count() or 1)
 
@@ -69,15 +80,20 @@ class _Stage:
             name for node in nodes for value in node.outputs if (name := name_of(value)) in wanted
         ]
         self._session: ort.InferenceSession | None = None
+        self._calls = Stoppable(any(node.op_type in _MAY_LOOP for node in nodes))
 
     def run(self, known: dict[str, Any]) -> dict[str, Any]:
         if not self._outputs:
             return {}
         feeds = {name_of(value): known[name_of(value)] for value in self._inputs}
+        return _stoppably(self._calls, partial(self._run, feeds))
+
+    def _run(self, feeds: dict[str, Any], options: ort.RunOptions) -> dict[str, Any]:
         with _reporting_failure():
             self._session = self._session or self._open(feeds)
         with _reporting_failure(RunFailure):
-            return dict(zip(self._outputs, self._session.run(self._outputs, feeds), strict=True))
+            results = self._session.run(self._outputs, feeds, options)
+        return dict(zip(self._outputs, results, strict=True))
 
     def _open(self, feeds: dict[str, Any]) -> ort.InferenceSession:
         inputs = [declared(value) for value in self._inputs]
@@ -202,4 +218,7 @@ def evaluate(
     options.enable_cpu_mem_arena = False
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     with _reporting_failure():
-        return _session(proto, options).run(None, feeds)
+        run = partial(_session(proto, options).run, None, feeds)
+        if node.op_type in _MAY_LOOP or sum(x.nbytes for x in feeds.values()) > _BRIEF_BYTES:
+            return _stoppably(Stoppable(), run)
+        return run()

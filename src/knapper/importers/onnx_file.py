@@ -13,6 +13,7 @@ from onnx_ir.passes import common as passes
 from knapper.core import limits
 from knapper.core.errors import ModelError, shape_text
 from knapper.core.files import read_file
+from knapper.core.guard import note_input
 from knapper.graph import values
 from knapper.importers.onnx_limits import check_size, check_structure, subgraphs_of
 
@@ -88,6 +89,8 @@ def _load_external(proto: onnx.ModelProto, model_path: Path) -> None:
     """Nothing is read until every tensor has been found, and all are known to fit."""
     outside = [each for each in _tensors(proto) if each.data_location == each.EXTERNAL]
     places = [_place_of(tensor, model_path) for tensor in outside]
+    for path in dict.fromkeys(path for path, _, _ in places):
+        note_input(path, "weights file", is_source=True)
     limits.check_weight_bytes(sum(length for _, _, length in places), model_path)
     for tensor, (path, _, length) in zip(outside, places, strict=True):
         check_size(tensor.name, tensor.dims)

@@ -8,6 +8,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from knapper.core.errors import (
     shape_text,
 )
 from knapper.core.inputs import InputSpec, has_state
+from knapper.core.stopping import Stoppable
 from knapper.runtime import library as native
 from knapper.runtime.custom import make_callback
 from knapper.runtime.frames import Frame, prediction_of
@@ -118,6 +120,7 @@ class Engine:
         weakref.finalize(self, library.knapper_free, handle).atexit = False
         self._lock = threading.Lock()
         _engines.add(self)
+        self._calls = Stoppable(may_be_endless=bool(library.knapper_internal_has_loop(handle)))
         self._custom_failures: dict[int, BaseException] = {}
         self._custom_callback = make_callback(self._custom_failures)
         library.knapper_internal_set_custom(handle, self._custom_callback)
@@ -154,10 +157,16 @@ class Engine:
     def run(
         self, arrays: Sequence[np.ndarray], normalized: Sequence[bool] = ()
     ) -> list[np.ndarray]:
-        with self._lock:
-            self._set_inputs(arrays, normalized)
-            self._check(self._library.knapper_run(self._handle))
-            return self._outputs()
+        def work() -> list[np.ndarray]:
+            with self._lock:
+                self._set_inputs(arrays, normalized)
+                self._check(self._library.knapper_run(self._handle))
+                return self._outputs()
+
+        return self._calls.call(work, self._halt)
+
+    def _halt(self, wanted: bool) -> None:
+        self._library.knapper_internal_halt(self._handle, wanted)
 
     def check_inputs(self, arrays: Sequence[np.ndarray]) -> int:
         """Returns their set of shapes."""
@@ -179,17 +188,23 @@ class Engine:
         )
 
     def run_frame(self, frame: Frame) -> list[np.ndarray]:
-        with self._lock:
-            self._select_for_frames((-1, -1))
-            self._check(self._library.knapper_set_frame(self._handle, frame.described))
-            self._check(self._library.knapper_run(self._handle))
-            return self._outputs()
+        def work() -> list[np.ndarray]:
+            with self._lock:
+                self._select_for_frames((-1, -1))
+                self._check(self._library.knapper_set_frame(self._handle, frame.described))
+                self._check(self._library.knapper_run(self._handle))
+                return self._outputs()
+
+        return self._calls.call(work, self._halt)
 
     def predict(self, frame: Frame, thresholds: Thresholds) -> list[Prediction]:
-        with self._lock:
-            self._select_for_frames(thresholds)
-            self._check(self._library.knapper_predict(self._handle, frame.described))
-            return self._results(frame)
+        def work() -> list[Prediction]:
+            with self._lock:
+                self._select_for_frames(thresholds)
+                self._check(self._library.knapper_predict(self._handle, frame.described))
+                return self._results(frame)
+
+        return self._calls.call(work, self._halt)
 
     def predict_many(
         self, frames: Iterable[Frame], thresholds: Thresholds
@@ -223,6 +238,7 @@ class Engine:
         library, process = self._library, os.getpid()
         pools: dict[int, ctypes.c_void_p] = {}  # by set of shapes
         pending: deque[tuple[int, _Item]] = deque()
+        waits = Stoppable(self._calls.may_be_endless)
 
         def submit(item: _Item) -> None:
             with self._lock:
@@ -237,7 +253,14 @@ class Engine:
         def collect() -> _Result:
             if os.getpid() != process:
                 raise KnapperError("A map() can't go on in a forked process. Start a new one.")
-            number, item = pending.popleft()
+            # The pools are freed next, so the wait for one must have ended.
+            return waits.call(partial(wait_for, *pending.popleft()), halt, patience=None)
+
+        def halt(_: bool) -> None:
+            for pool in pools.values():
+                library.knapper_internal_halt_pool(pool)
+
+        def wait_for(number: int, item: _Item) -> _Result:
             with self._lock:
                 self._check(library.knapper_select_shape_set(self._handle, number))
                 self._check(library.knapper_pool_collect(pools[number]))
@@ -272,12 +295,16 @@ class Engine:
 
     def time_layers(self) -> np.ndarray:
         """Seconds per layer of one more run on the last inputs."""
-        with self._lock:
-            seconds = np.zeros(self._library.knapper_internal_layer_count(self._handle))
-            self._check(
-                self._library.knapper_internal_time_layers(self._handle, seconds.ctypes.data)
-            )
-        return seconds
+
+        def work() -> np.ndarray:
+            with self._lock:
+                seconds = np.zeros(self._library.knapper_internal_layer_count(self._handle))
+                self._check(
+                    self._library.knapper_internal_time_layers(self._handle, seconds.ctypes.data)
+                )
+            return seconds
+
+        return self._calls.call(work, self._halt)
 
     def shape_set_for(self, shapes: Sequence[tuple[int, ...] | None]) -> int:
         """The first set that has these shapes. None stands for any shape."""

@@ -24,6 +24,12 @@ class SteppingEngine(Engine):
         self._set_inputs(arrays, [normalized] * len(arrays))
 
     def run_layers(self, first: int, end: int, after: Callable[[int], None] | None = None) -> None:
+        if self._calls.may_be_endless:
+            self._calls.call(lambda: self._run_layers(first, end, after), self._halt)
+        else:
+            self._run_layers(first, end, after)
+
+    def _run_layers(self, first: int, end: int, after: Callable[[int], None] | None) -> None:
         failures: list[BaseException] = []
 
         def guarded(index: int) -> None:
@@ -32,10 +38,12 @@ class SteppingEngine(Engine):
                     after(index)
             except BaseException as failure:  # it can't pass through the library
                 failures.append(failure)
+                self._halt(True)
 
         callback = _AFTER_LAYER(guarded) if after else None
         status = self._library.knapper_internal_run_layers(self._handle, first, end, callback)
         if failures:
+            self._halt(False)
             raise failures[0]
         self._check(status)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from knapper.core.children import ending_with_parent
 from knapper.core.errors import ModelError
+from knapper.core.guard import SOURCE_MODEL, note_input
 from knapper.core.limits import bytes_in, check_weight_bytes
 
 _SCRIPT = Path(__file__).with_name("freeze.py")
@@ -26,6 +27,9 @@ def frozen(path: Path, kind: str) -> bytes:
             f"where TensorFlow is installed run `python {_SCRIPT} {source} frozen.pb` and convert "
             "frozen.pb."
         )
+    patterns = ("saved_model.pb*", "variables/*", "assets/*") if source.is_dir() else ()
+    for file in (each for pattern in patterns for each in source.glob(pattern)):
+        note_input(file, SOURCE_MODEL, is_source=True)
     with tempfile.TemporaryDirectory(prefix="knapper-") as folder:
         script, result = shutil.copy(_SCRIPT, folder), Path(folder, "frozen.pb")
         child = subprocess.run(

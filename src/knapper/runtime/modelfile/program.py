@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import struct
 from typing import Any
 
 import numpy as np
@@ -145,7 +146,7 @@ def read_program(data: bytes, origin: str) -> Program:
     """As `decode`, for a file from outside: the runtime checks only the fields that it runs."""
     try:
         return decode(data)
-    except (AttributeError, KeyError, IndexError, TypeError, ValueError) as failure:
+    except (AttributeError, KeyError, IndexError, TypeError, ValueError, struct.error) as failure:
         raise ModelError(f"Can't read {origin}: a table is damaged ({failure!r}).") from None
 
 
