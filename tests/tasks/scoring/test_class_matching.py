@@ -65,7 +65,7 @@ def test_names_match_however_they_are_joined(tmp_path, form):
 def test_order_is_announced(tmp_path, form):
     found, account = read(form, tmp_path, ("bird", "cat", "hound"), ("bird", "cat", "dog"))
     assert (found, account.classes_matched_by) == ([0, 1, 2], "order")
-    assert "by their order: 'hound' is 'dog'" in account.notices[0]
+    assert "by their order: 'hound' = 'dog'" in account.notices[0]
 
 
 @pytest.mark.parametrize("form", [*ORDERED, "dota"])

@@ -48,8 +48,8 @@ def refuse_or_skip(faults: Sequence[str], good: int, skip_bad: bool, omissions: 
         omissions.notices += faults
         return
     if len(faults) == 1:
-        remedy = " --skip-bad (in Python, skip_bad=True) goes on without it." * bool(good)
-        raise DataError(faults[0] + remedy)
+        remedy = ["--skip-bad (in Python, skip_bad=True) goes on without it."] * bool(good)
+        raise DataError(" ".join([*faults, *remedy]))
     heading = (
         f"{len(faults)} files can't be used. --skip-bad (in Python, skip_bad=True) goes on "
         "without them."

@@ -68,7 +68,7 @@ class ModelClasses:
 
         if fits and strangers and not against:
             account.classes_matched_by = "order"
-            pairs = [f"'{n}' is '{self.decoding.label(at)}'" for n, own, at in in_order if not own]
+            pairs = [f"'{n}' = '{self.decoding.label(at)}'" for n, own, at in in_order if not own]
             examples = ", ".join(pairs[:3] + ["..."] * (len(pairs) > 3))
             account.notices.append(
                 f"{len(strangers)} of the {len(names)} class names in {origin} are not the "

@@ -124,7 +124,7 @@ def _text_column(rows: list[list[str]], names: int, finder: PictureFinder) -> in
             return known[0]
     if len(filled) > 1:
         raise ValueError(
-            "it is not clear which column holds the text. Head that one `text`, and put quotes "
+            "it is not clear which column holds the text: head that one `text`, and put quotes "
             "around a text that has a separator in it"
         )
     return min(filled, default=names + 1)
