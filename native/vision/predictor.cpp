@@ -52,7 +52,15 @@ Size Predictor::set_frame(Context& context, const Frame& given) {
 
 void Predictor::decode(Context& context, Size frame, Thresholds thresholds, Results& results) {
   results.list.clear();
-  const Decoder decoder = decoder_named(*recipe(context.program()));
+  Arrays outputs;
+  for (size_t i = 0; i < context.program().outputs.size(); ++i)
+    outputs.add({context, int(i), input_.batch});
+  decode(context.program(), outputs, frame, thresholds, results);
+}
+
+void Predictor::decode(const Program& program, const Arrays& outputs, Size frame,
+                       Thresholds thresholds, Results& results) {
+  const Decoder decoder = decoder_named(*recipe(program));
   if (!decoding_) {
     decoding_.emplace(Decoding{*recipe_, input_});
     decoding_->candidates.reserve(kUsualCandidates);
@@ -63,10 +71,10 @@ void Predictor::decode(Context& context, Size frame, Thresholds thresholds, Resu
   decoding.confidence = thresholds.confidence < 0 ? recipe_->confidence : thresholds.confidence;
   if (input_.tells_scale) decoding.given_scale = placement.scale;
   decoding.candidates.clear(), decoding.extras.clear(), decoding.text.clear();
+  // A host layer's outputs may have another form on each run, and lie elsewhere.
+  decoding.kind = Kind::boxes, decoding.planes = {}, decoding.extra_count = 0;
+  decoding.is_final = decoding.is_ordered = false;
 
-  Arrays outputs;
-  for (size_t i = 0; i < context.program().outputs.size(); ++i)
-    outputs.add({context, int(i), input_.batch});
   decoder(outputs, decoding);
   for (const Candidate& each : decoding.candidates) {
     if (each.score > kMisreadScore) mismatch();

@@ -28,6 +28,8 @@ class Predictor {
   // Returns the size of what the model is shown: the frame, or the part within its corners.
   Size set_frame(Context& context, const Frame& frame);
   void decode(Context& context, Size frame, Thresholds thresholds, Results& results);
+  void decode(const Program& program, const Arrays& outputs, Size frame, Thresholds thresholds,
+              Results& results);
 
  private:
   const PictureInput input_;

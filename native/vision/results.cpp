@@ -1,6 +1,7 @@
 #include "vision/results.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cstdio>
 
 namespace knapper::vision {
@@ -67,7 +68,10 @@ void Results::fill(const Decoding& decoding, const Placement& placement, MaskMak
 
   float* number = numbers.data();
   Byte* byte = bytes.data();
-  const auto write = [&](Point point) { *number++ = float(point.x), *number++ = float(point.y); };
+  const auto write = [&](Point point) {
+    for (double each : {point.x, point.y})
+      *number++ = float(std::clamp<double>(each, -FLT_MAX, FLT_MAX));
+  };
   const auto write_within = [&](Point point) {
     write(placement.within_frame(placement.to_frame(point)));
   };

@@ -19,6 +19,13 @@ class Build:
         linking = [f"-L{self.folder}", f"-Wl,-rpath,{self.folder}", f"-l{library}"]
         return [*self.options, f"-I{ROOT / 'native/include'}", *linking]
 
+    def flags_for_internals(self):
+        """For a program that calls what libknapper doesn't export."""
+        targets = (self.folder / "CMakeFiles" / name for name in ("core.dir", "knapper.dir"))
+        objects = [each for target in targets for each in target.rglob("*.o")]
+        headers = [f"-I{ROOT / 'native'}", f"-I{ROOT / 'native/include'}"]
+        return [*self.options, *headers, *objects, "-pthread", "-ldl"]
+
 
 def built(name, options, *settings):
     (folder := ROOT / "build" / name).mkdir(parents=True, exist_ok=True)

@@ -2,37 +2,14 @@
 // Damages a model's tables, mends its checksum, and loads and runs what is left. A sanitizer is
 // the judge. It prints how many loaded, and a case that crashes is repeated by its seed.
 #include <knapper.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cmath>
-#include <csignal>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
-#include <fstream>
-#include <iterator>
-#include <new>
 #include <random>
-#include <string>
-#include <vector>
 
-using File = std::vector<unsigned char>;
+#include "fuzzing.h"
 
-constexpr size_t kMostBytes = 64 << 20, kHeader = 64, kRecord = 24, kField = 40;
-
-// The sanitizer's own would end the process, where the library expects an exception.
-void* operator new(size_t size) {
-  if (void* memory = size > kMostBytes ? nullptr : std::malloc(size ? size : 1)) return memory;
-  throw std::bad_alloc();
-}
-void* operator new(size_t size, const std::nothrow_t&) noexcept { return std::malloc(size); }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-extern "C" const char* __asan_default_options() {
-  return "allocator_may_return_null=1:max_allocation_size_mb=64:alloc_dealloc_mismatch=0";
-}
+constexpr size_t kHeader = 64, kRecord = 24, kField = 40;
 
 class Damage {
  public:
@@ -130,6 +107,13 @@ size_t size_of(const knapper_tensor_info* tensor) {
   return size > 0 && size < kMostBytes / 8 ? size_t(size) : 0;
 }
 
+bool has_state(const knapper_model* model) {
+  for (int i = 0; i < knapper_input_count(model); ++i) {
+    if (knapper_state_source(model, i) >= 0) return true;
+  }
+  return false;
+}
+
 bool exercise(const File& file, const char* isa, int threads) {
   knapper_options options = KNAPPER_OPTIONS_INIT;
   options.isa = isa;
@@ -147,6 +131,11 @@ bool exercise(const File& file, const char* isa, int threads) {
       File values(size_of(knapper_output(model, i)));
       knapper_get_output(model, i, values.data(), values.size(), KNAPPER_FLOAT32);
     }
+    if (has_state(model)) knapper_run(model), knapper_reset_state(model);
+    const File pixels(3 * 9 * 14, 0x3f);
+    knapper_frame frame = KNAPPER_FRAME_INIT;
+    frame.width = 14, frame.height = 9, frame.data = pixels.data(), frame.size = pixels.size();
+    knapper_predict(model, &frame);
   }
   knapper_free(model);
   return true;
@@ -154,40 +143,14 @@ bool exercise(const File& file, const char* isa, int threads) {
 
 int main(int argc, char** argv) {
   std::vector<File> models;
-  for (int i = 3; i < argc; ++i) {
-    std::ifstream stream(argv[i], std::ios::binary);
-    models.emplace_back(std::istreambuf_iterator<char>(stream), std::istreambuf_iterator<char>());
-  }
-  struct Tally {
-    uint64_t seed, loaded;
-  };
-  auto* tally = static_cast<Tally*>(
-      mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-  tally->seed = std::stoull(argv[1]);
-  const uint64_t end = tally->seed + std::stoull(argv[2]);
-  int crashes = 0;
-  for (; tally->seed < end; ++tally->seed) {
-    if (fork() == 0) {
-      for (; tally->seed < end; ++tally->seed) {
-        File file = models[tally->seed % models.size()];
-        Damage damage(file, tally->seed);
-        for (size_t count = 1 + damage.below(2) * damage.below(5); count; --count) damage.strike();
-        damage.seal();
-        alarm(1);  // a valid file may ask for endless work
-        const char* const kernels[] = {nullptr, nullptr, "avx2", "scalar"};
-        tally->loaded += exercise(File(file), kernels[damage.below(4)], damage.below(8) ? 1 : 2);
-      }
-      _exit(0);
-    }
-    int status;
-    wait(&status);
-    if (status && !(WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM)) {
-      std::printf("seed %lu crashed, from %s\n", tally->seed,
-                  argv[3 + tally->seed % models.size()]);
-      std::fflush(stdout);
-      ++crashes;
-    }
-  }
-  std::printf("%lu loaded\n", tally->loaded);
-  return crashes != 0;
+  for (int i = 3; i < argc; ++i) models.push_back(read_file(argv[i]));
+  return campaign(argv[1], argv[2], [&](uint64_t seed) {
+    File file = models[seed % models.size()];
+    Damage damage(file, seed);
+    for (size_t count = 1 + damage.below(2) * damage.below(5); count; --count) damage.strike();
+    damage.seal();
+    alarm(1);  // a valid file may ask for endless work
+    const char* const kernels[] = {nullptr, nullptr, "avx2", "scalar"};
+    return exercise(File(file), kernels[damage.below(4)], damage.below(8) ? 1 : 2);
+  });
 }
