@@ -12,6 +12,8 @@ import pytest
 from onnx import helper
 
 import knapper
+from knapper.cli.workbench.server import make_app
+from knapper.cli.workbench.workspace import Workspace
 from tests.cli.workbench.driver import HOSTILE, Driver
 from tests.samples import model_of, save
 
@@ -126,7 +128,10 @@ def test_a_model_that_makes_a_picture_shows_that(user, tmp_path):
 
 @pytest.fixture
 def released(serve, page, classifier, photos, tmp_path):
-    """A workspace that a release made in another folder, with copies of its one build."""
+    """A workspace that the workbench of commit d7fb6a4 saved, with copies of its one build.
+
+    Its report is cut down to the facts, and its settings' paths are changed to /elsewhere.
+    """
     workspace = shutil.copytree(RELEASED, tmp_path / "workspace")
     shutil.copy(classifier, workspace / "models/1/files")
     shutil.copytree(photos, workspace / "photos/1/files")
@@ -153,6 +158,8 @@ def test_a_released_workspace_opens_whole(released, photos, tmp_path):
     user.tab("Try a photo")
     user.field("photo").set_input_files(photos / "0.png")
     user.sees("eel", ".case")
+    user.button("Change the settings").click()
+    assert "ticked for #25 are not kept" in user.verdict()
 
     user.open({"id": 1}, "download")
     knap = user.download(page.locator(".offer[data-key=knap] a"), tmp_path)
@@ -162,3 +169,14 @@ def test_a_released_workspace_opens_whole(released, photos, tmp_path):
     assert exported.get_outputs()[0].name == "scores"
     names = zipfile.ZipFile(user.make("zip", tmp_path)).namelist()
     assert {f"{knap.stem}/CMakeLists.txt", f"{knap.stem}/model.knap"} <= set(names)
+
+
+def test_released_class_names_that_no_build_used_are_kept(classifier, tmp_path):
+    root = shutil.copytree(
+        RELEASED, tmp_path / "workspace", ignore=shutil.ignore_patterns("builds")
+    )
+    shutil.copy(classifier, root / "models/1/files")
+    for _ in range(2):
+        make_app(workspace := Workspace(root), "token", 1)
+    (item,) = workspace.listed("classes")
+    assert workspace.files("classes", item["id"])[0].read_text().split()[-1] == "eel"

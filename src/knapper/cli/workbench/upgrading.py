@@ -16,6 +16,8 @@ def upgrade(workspace: Workspace, builds: Builds) -> None:
             with suppress(KnapperError, OSError):
                 if sign not in item and workspace.files(kind, item["id"]):
                     workspace.update(kind, item["id"], described(workspace, kind, item["id"]))
+                    if kind == "models":
+                        _classes_of(workspace, item["id"])
     for build in workspace.listed("builds"):
         if "sources" in build and "source" not in build["form"]:
             with suppress(KnapperError, OSError):
@@ -33,12 +35,15 @@ def _form_of(workspace: Workspace, build: Item) -> Item:
     ]
     form = form | {"source": found.index(build["sources"]) if build["sources"] in found else None}
     if any(word.startswith("--classes=") for word in build["words"]):
-        names = workspace.file("models", model, "classes.txt").read_bytes()
-        form["classes"] = _classes_item(workspace, names)
+        form["classes"] = _classes_of(workspace, model)
     return form
 
 
-def _classes_item(workspace: Workspace, names: bytes) -> int:
+def _classes_of(workspace: Workspace, model: int) -> int | None:
+    """The names that lay among a model's files become an upload of their own."""
+    if not (old := workspace.file("models", model, "classes.txt")).is_file():
+        return None
+    names = old.read_bytes()
     for item in workspace.listed("classes"):
         if [file.read_bytes() for file in workspace.files("classes", item["id"])] == [names]:
             return item["id"]
