@@ -12,6 +12,11 @@ from knapper.tasks.data.named import is_archive, read_archive
 
 _IN_TWO_FILES = ("Caffe", "Darknet", "MXNet", "Paddle")
 _SAVED_MODELS = ("saved_model.pb", "saved_model.pbtxt")
+# Not .pb or .bin, which an ONNX model's external weights may have.
+_MODEL_SUFFIXES = {
+    *(".tflite", ".pt", ".pth", ".pt2", ".torchscript", ".keras", ".h5"),
+    *(".safetensors", ".gguf", ".engine", ".zip", ".tar", ".gz", ".7z", ".rar"),
+}
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ def models_among(files: Sequence[Path]) -> list[list[Path]]:
 
 def belong_together(earlier: Sequence[Path], later: Sequence[Path]) -> bool:
     """Whether the later files supply what the earlier lack, and are no other model."""
-    ours, theirs = ({(p.framework, p.role) for p in _parts(each)} for each in (earlier, later))
+    ours, theirs = _roles(earlier), _roles(later)
     if not (ours and theirs):
         return True
     frameworks, roles = map(set, zip(*ours, *theirs, strict=True))
@@ -41,6 +46,13 @@ def belong_together(earlier: Sequence[Path], later: Sequence[Path]) -> bool:
 def check_sample(path: Path) -> None:
     """Fails unless it is a picture, .npy or .npz file that can be read."""
     (read_picture if is_picture(path) else read_archive if is_archive(path) else read_array)(path)
+
+
+def _roles(files: Sequence[Path]) -> set[tuple[str, str]]:
+    """A model that is damaged, packed or of an unknown format is still another model."""
+    found = {(part.framework, part.role) for part in _parts(files)}
+    is_meant = any(file.suffix.lower() in _MODEL_SUFFIXES for file in files)
+    return {("unknown", "whole")} if is_meant and not found else found
 
 
 def _parts(files: Sequence[Path]) -> Iterator[_Part]:

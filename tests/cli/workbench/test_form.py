@@ -1,6 +1,7 @@
 """The form builds what it shows, and shows what it would build."""
 
 import re
+import shutil
 
 import numpy as np
 import onnx
@@ -53,6 +54,9 @@ def test_the_verdict_follows_the_chip_and_the_recipe(user, build):
     user.field("recipe").select_option("yolov8")
     assert re.search("Try “Recipe” classify", user.verdict())
     user.field("recipe").select_option("classify")
+    user.unfold("Quantization")
+    user.field("quantized_type").select_option("w8a8")
+    assert "will be float16" in user.verdict()
     user.field("target").select_option("rv1106")
     assert "has no float16" in user.verdict()
     assert user.button("Convert").is_disabled()
@@ -98,3 +102,18 @@ def test_two_dynamic_inputs_are_built_in_int8_from_arrays(user, tmp_path):
     user.field("effort").select_option("fast")
     user.button("Convert").click()
     assert user.finished()["types"] == "int8"
+
+
+def test_options_stay_with_their_model_as_files_come_and_go(user, classifier, tmp_path):
+    other = shutil.copy(classifier, tmp_path / "other.onnx")
+    np.save(tmp_path / "scale.npy", np.ones(2))
+    user.upload("model", classifier, other)
+    user.field("source").select_option(label="other.onnx")
+    user.unfold("Pictures and classes")
+    user.field("mean").fill("7")
+    user.upload("model", tmp_path / "scale.npy")
+    assert [user.field(name).input_value() for name in ("source", "mean")] == ["1", "7"]
+    user.unfold("Its files")
+    user.page.locator(".files li", has_text="other.onnx").get_by_role("button").click()
+    user.field("source").wait_for(state="detached")
+    assert user.field("mean").input_value() == ""

@@ -47,6 +47,14 @@ def test_a_pair_is_given_in_turn_and_another_model_replaces_it(user, classifier,
         assert names_in(user, "models", "model") == ["model.onnx"]
         labels.add(user.chosen("model"))
     assert len(labels) == 2
+    (tmp_path / "damaged.tflite").write_bytes(b"no model")
+    user.upload("model", tmp_path / "damaged.tflite")
+    assert names_in(user, "models", "model") == ["damaged.tflite"]
+
+
+def test_photos_of_one_name_in_one_choice_are_all_kept(user, photos, tmp_path):
+    user.upload("photos", photos / "0.png", shutil.copy(photos / "1.png", tmp_path / "0.png"))
+    assert names_in(user, "photos", "photos") == ["0.png", "0~2.png"]
 
 
 def test_a_slow_upload_holds_convert_and_a_broken_one_keeps_nothing(user, build, photos):

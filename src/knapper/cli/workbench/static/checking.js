@@ -66,6 +66,7 @@ export function convert() {
 export function startBuild(action, request, tab) {
   return act(action, async () => {
     const id = await ask("POST", "builds", request);
+    state.editedRebuild = null;
     await refresh(() => go(id, tab));
   });
 }

@@ -12,8 +12,16 @@ const { form } = state;
 const MODEL = {
   name: "model", kind: "models", chosen: () => form.model, addsTo: () => form.model,
   use(model, isJoined) {
-    Object.assign(form, { model, source: null }, !isJoined && FOR_ONE_MODEL);
-    if (!isJoined) state.uploads.classes = {};
+    // With a file more or fewer, the options stay only if their model is still there.
+    const models = itemOf("models", model)?.models ?? [];
+    const [old, isAmong] = [state.modelPaths, (some, all) => some.every((path) => all.includes(path))];
+    const heirs = models.filter((paths) => old && (isAmong(old, paths) || isAmong(paths, old)));
+    const isSame = isJoined && (heirs.length > 0 || !old);
+    const source = isSame && heirs.length === 1 && models.length > 1 ? models.indexOf(heirs[0]) : null;
+    Object.assign(form, !isSame && FOR_ONE_MODEL, { model, source });
+    if (isSame) return;
+    Object.assign(state, { modelPaths: null, editedRebuild: null });
+    state.uploads.classes = {};
   },
 };
 const CLASSES = { name: "classes", kind: "classes", isSingle: true, chosen: () => form.classes, use: (id) => (form.classes = id) };
@@ -25,6 +33,7 @@ const PHOTOS = {
 
 export function editSettingsOf(build) {
   for (const key of Object.keys(EMPTY_FORM)) form[key] = build.form[key] ?? EMPTY_FORM[key];
+  state.editedRebuild = build.form.parent ? build.id : null;
   for (const { name } of [MODEL, CLASSES, PHOTOS]) if (!state.uploads[name]?.sending) state.uploads[name] = {};
   go(null);
 }
@@ -35,6 +44,12 @@ export function forgetDeleted() {
     if (!state.outage && picker.chosen() !== null && !state.uploads[picker.name]?.sending
       && !state.actions[`edit ${picker.name}`]?.busy && !itemOf(picker.kind, picker.chosen())) picker.use(null, false);
   }
+}
+
+// The upload itself is gone by the time that its successor is chosen.
+export function noteModelPaths() {
+  const models = itemOf("models", form.model)?.models;
+  if (models) state.modelPaths = models[models.length > 1 ? form.source : 0] ?? null;
 }
 
 const setter = (name) => (value) => set(form, { [name]: value });

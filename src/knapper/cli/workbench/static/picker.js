@@ -38,7 +38,7 @@ function statusView(picker) {
   const dismiss = button("Dismiss", () => set(state.uploads, { [picker.name]: {} }));
   return [
     error && el("div.failed", errorNote(error.message), el("div.row", files && button("Try again", () => upload(picker, files)), dismiss)),
-    joined && picker.kind === "models" && hint(t("The new files were no whole model, so they joined the earlier ones.")),
+    joined && picker.kind === "models" && hint(t("The new files joined the earlier ones, as parts of one model.")),
     leftOut?.length > 0 && leftOutView(leftOut),
   ];
 }

@@ -14,6 +14,8 @@ export const state = {
   fetched: {}, // by route: {stamp, value or error}
   route: { build: null, tab: "overview" },
   form: { ...EMPTY_FORM },
+  modelPaths: null, // the files of the model that the form's options are for
+  editedRebuild: null, // the number of the rebuild whose settings the form was filled from
   check: {}, // {key, answer}, for the form as it is
   convertsWhenChecked: false,
   scoring: { photos: null, labels: null, by_folder: false, label_offset: "" },

@@ -21,7 +21,7 @@ Object.assign(CHINESE, {
   "The browser can't read what was dropped. Choose it with the button.": "浏览器无法读取拖入的内容。请用按钮选择。",
   "HEIC and AVIF photos can't be read. Save them as JPEG.": "无法读取 HEIC 和 AVIF 图片。请另存为 JPEG。",
   "It is neither a picture nor an array.": "既不是图片，也不是数组。",
-  "The new files were no whole model, so they joined the earlier ones.": "新文件不构成完整的模型，已并入先前的文件。",
+  "The new files joined the earlier ones, as parts of one model.": "新文件已作为同一模型的组成部分并入先前的文件。",
   "The list gives {0} sample(s).": "列表给出 {0} 个样本。",
   "The list names files that aren't here, so their lines are skipped: {0}": "列表中的这些文件尚未上传，所在行将被跳过：{0}",
 
@@ -79,6 +79,7 @@ Object.assign(CHINESE, {
   "The model is quantized already, so it needs no photos.": "该模型已经量化，无需图片。",
   "Without photos the build will be float16. With them it is int8, which is usually faster.":
     "不提供图片将得到 float16 模型；提供图片则得到通常更快的 int8 模型。",
+  "The layers that you ticked for #{0} are not kept. This build chooses its types anew.": "为 #{0} 勾选的层不会保留。本次转换将重新选择各层的类型。",
   "With no recipe, check the mean, std and colour order yourself.": "未选择预设，请自行核对均值、标准差和颜色顺序。",
 
   // A build.

@@ -22,7 +22,7 @@ export function unusableBecause(path, others = []) {
 async function send(picker, given) {
   const { name, kind } = picker;
   const reasons = given.map(({ path }) => kind === "photos" && unusableBecause(path, [".txt"]));
-  const files = given.filter((_, place) => !reasons[place]);
+  const files = distinct(given.filter((_, place) => !reasons[place]));
   const leftOut = given.map(({ path }, place) => ({ name: path, error: reasons[place] })).filter((each) => each.error);
   const total = files.reduce((sum, { file }) => sum + file.size, 0);
   const sending = { done: 0, count: files.length, bytes: 0, total, stopper: new AbortController() };
@@ -46,6 +46,18 @@ async function send(picker, given) {
     const error = failure.isOutage ? new Failure("The upload was interrupted, so none of it was kept.") : failure;
     set(state.uploads, { [name]: sending.stopper.signal.aborted ? {} : { error, files: given } });
   }
+}
+
+// Files from several folders may share a name, and the server would take the second for a retry.
+function distinct(files) {
+  const [taken, seen] = [new Set(files.map(({ path }) => path)), new Set()];
+  return files.map(({ path, file }) => {
+    let free = path;
+    for (let count = 2; seen.has(path) && taken.has(free); count++) free = path.replace(/(\.[^./]*)?$/, `~${count}$&`);
+    seen.add(path);
+    taken.add(free);
+    return { path: free, file };
+  });
 }
 
 // Gives the files that were refused, if the rest are of use without them.

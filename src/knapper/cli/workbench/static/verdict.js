@@ -23,13 +23,15 @@ function answerView({ error, log, refusal, check, inputs, prequantized }) {
     ? t("It converts. How much of its work runs on the NPU depends on the data.")
     : t("It converts, and {0} of its work runs on the NPU.", percent(check.npu_share));
   const { photos, recipe, quantized_type: type } = state.form;
-  const kind = type ? t("The build will be {0}.", type)
+  // w8a8 is the default, which without photos quantizes nothing.
+  const kind = type && (photos || type !== "w8a8") ? t("The build will be {0}.", type)
     : prequantized ? t("The model is quantized already, so it needs no photos.")
     : t(photos ? "The build will be quantized on your photos." : "Without photos the build will be float16. With them it is int8, which is usually faster.");
   return [
     el(check.loadable && !check.warnings.length ? "p.good" : "p.warning", share),
     !check.loadable && el("p.error", t("The board's runtime lacks an operator that it needs. The findings say which.")),
     warningNotes(check.warnings), el("p", kind), inputs.map(inputView),
+    state.editedRebuild && el("p.warning", t("The layers that you ticked for #{0} are not kept. This build chooses its types anew.", state.editedRebuild)),
     !recipe && hint(t("With no recipe, check the mean, std and colour order yourself.")),
   ];
 }

@@ -3,7 +3,7 @@
 import { buildView, subtitleOf, titleOf } from "./build.js";
 import { followForm } from "./checking.js";
 import { button, select } from "./controls.js";
-import { forgetDeleted, formView } from "./form.js";
+import { forgetDeleted, formView, noteModelPaths } from "./form.js";
 import { keyed, patch } from "./patch.js";
 import { refresh } from "./server.js";
 import { changed, followAddress, go, itemOf, onChange, remember, state } from "./state.js";
@@ -30,6 +30,7 @@ let listedBuild = null;
 function render() {
   if (state.server) {
     forgetDeleted();
+    noteModelPaths();
     if (state.route.build === null) followForm();
     remember();
   }
