@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -32,7 +33,12 @@ def test_knapper_threads_sizes_the_pool(large_knap, monkeypatch, count):
     before = set(os.listdir("/proc/self/task"))  # noqa: PTH208
     model = knapper.load(large_knap)
     model.run(np.zeros(model.inputs[0].shape))
-    assert len(set(os.listdir("/proc/self/task")) - before) == count - 1  # noqa: PTH208
+    for _ in range(200):  # the first run's own thread takes a moment to end
+        added = set(os.listdir("/proc/self/task")) - before  # noqa: PTH208
+        if len(added) < count:
+            break
+        time.sleep(0.01)
+    assert len(added) == count - 1
 
 
 @pytest.mark.parametrize(
