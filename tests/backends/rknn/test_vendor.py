@@ -31,7 +31,7 @@ def test_single_int8_layer_is_within_one_step(toolkit, kind):
     model, sample = convert_kind(kind, "rk3588")
     audit = compile_with(toolkit, decode(model._session.data), samples=[sample])
     assert steps_apart(toolkit, model, sample) < 1.01
-    if kind in ("layer_norm", "lstm"):  # they run only in float16, and the audit must say so
+    if kind == "layer_norm":  # it runs only in float16, and the audit must say so
         assert [(each.planned, each.found) for each in audit.changes] == [("int8", "float16")]
     else:
         assert (audit.findings, audit.repairs) == ([], [])
