@@ -91,8 +91,11 @@ def openvino_runners(model: Benchmark, threads: int) -> list[Runner]:
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_CPU_PINNING": False,
     }
+    precisions = [{"INFERENCE_PRECISION_HINT": "f32"}]
+    if "ONEDNN_MAX_CPU_ISA" not in os.environ:  # its default may be bfloat16, which needs AVX-512
+        precisions.append({})
     requests = [
         ov.Core().compile_model(path, "CPU", settings | extra).create_infer_request()
-        for extra in ({}, {"INFERENCE_PRECISION_HINT": "f32"})
+        for extra in precisions
     ]
     return [functools.partial(each.infer, [feed], share_inputs=True) for each in requests]

@@ -16,10 +16,9 @@ struct Tile {
 
 constexpr int kMaxTileVectors = 112;
 
-template <int N, Type T, bool Adds>
-void follow_as(const float* real, Byte* const* outputs, int rows, int64_t channel, int64_t width,
-               const Epilogue& epilogue) {
-  const Tile<float> tile = {real, outputs, rows, channel, width};
+// Gives the follower the tile's `value(index of a vector, its place in the row)`.
+template <int N, Type T, bool Adds, class Sum, class Value>
+KNAPPER_INLINE void write_followed(const Tile<Sum> tile, const Epilogue& epilogue, Value value) {
   const Follower follower = *epilogue.follower;  // a copy, which stores can't alias
   const Byte* const discarded = epilogue.discarded;
   const Reader<T> read(follower.addend);
@@ -33,7 +32,7 @@ void follow_as(const float* real, Byte* const* outputs, int rows, int64_t channe
       Floats values[N];
 #pragma GCC unroll 4
       for (int v = 0; v < N; ++v) {
-        values[v] = load(tile.sums + (row * N + v) * kLanes);
+        values[v] = value(row * N + v, v);
         if (!Adds) continue;
         values[v] = values[v] + read(to + follower.addend_offset + v * kLanes * kItemSize<T>,
                                      smaller(kLanes, count - v * kLanes));
@@ -45,7 +44,14 @@ void follow_as(const float* real, Byte* const* outputs, int rows, int64_t channe
   tile.count == N* kLanes ? write_rows(N * kLanes) : write_rows(tile.count);
 }
 
-// Hands the follower the tile's `value(index of a vector, its place in the row)`.
+template <int N, Type T, bool Adds>
+void follow_as(const float* real, Byte* const* outputs, int rows, int64_t channel, int64_t count,
+               const Epilogue& epilogue) {
+  write_followed<N, T, Adds>(Tile<float>{real, outputs, rows, channel, count}, epilogue,
+                             [=](int index, int) { return load(real + index * kLanes); });
+}
+
+// As write_followed, for any follower. The two passes keep the code small.
 template <int N, class Sum, class Value>
 KNAPPER_INLINE void follow(const Tile<Sum> tile, const Epilogue& epilogue, Value value) {
   alignas(64) float values[kMaxTileVectors * kLanes];
@@ -59,15 +65,16 @@ KNAPPER_INLINE void follow(const Tile<Sum> tile, const Epilogue& epilogue, Value
       values, tile.outputs, tile.rows, tile.channel, tile.count, epilogue);
 }
 
-// As follow, for values in steps of the layer's int8 output.
-template <int N, class Sum, class Steps>
-KNAPPER_INLINE void follow_codes(const Tile<Sum> tile, const Epilogue& epilogue, Steps steps) {
+// From values in steps of the layer's int8 output to the real values of their codes.
+template <class Steps>
+KNAPPER_INLINE auto as_if_stored(const Epilogue& epilogue, Steps steps) {
   const Floats low = splat(float(epilogue.low - epilogue.output.zero_point));
   const Floats high = splat(float(epilogue.high - epilogue.output.zero_point));
   const Floats scale = splat(epilogue.output.scale);
-  follow<N>(tile, epilogue, [&](int index, int v) {
-    return to_floats(round_to_ints(max(min(steps(index, v), high), low))) * scale;
-  });
+  const Floats shift = splat(0x1.8p23f);  // a sum with it has no fraction
+  return [=](int index, int v) {
+    return (max(min(steps(index, v), high), low) + shift - shift) * scale;
+  };
 }
 
 // Stores the tile's `value(index of a vector, its place in the row)`.
@@ -79,7 +86,8 @@ KNAPPER_INLINE void write_tile(const Tile<Sum> tile, const Epilogue& epilogue, V
     return follow<N>(tile, epilogue, [&](int i, int v) { return round_to_half(value(i, v)); });
   }
   if (epilogue.follower) {
-    return follow_codes<N>(tile, epilogue, [&](int i, int v) { return value(i, v) * inverse; });
+    const auto steps = [&](int i, int v) { return value(i, v) * inverse; };
+    return follow<N>(tile, epilogue, as_if_stored(epilogue, steps));
   }
   if (output.type == Type::f16) {
     for (int row = 0; row < tile.rows; ++row) {
@@ -164,9 +172,12 @@ void finish_followed(const int32_t* sums, Byte* const* outputs, int rows, int64_
   for (int v = 0; v < N; ++v) {
     multipliers[v] = load(epilogue.multipliers + tile.channel + v * kLanes);
   }
-  follow_codes<N>(tile, epilogue, [&](int index, int v) {
+  const auto real = as_if_stored(epilogue, [&](int index, int v) {
     return to_floats(load(tile.sums + index * kLanes)) * multipliers[v];
   });
+  const bool is_residual = epilogue.follower->adds && epilogue.follower->output.type == Type::i8;
+  is_residual ? write_followed<N, Type::i8, true>(tile, epilogue, real)
+              : follow<N>(tile, epilogue, real);
 }
 
 template <int N>

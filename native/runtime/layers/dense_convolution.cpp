@@ -203,6 +203,8 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
     workspace.pool.for_ranges(
         tiling.row_blocks * per_block, tiling.grain, [&](int64_t begin, int64_t end) {
           Byte *rows[kMaxGemmRows], *outputs[kMaxGemmRows];
+          Byte* const local = workspace.local();
+          const int64_t pitch = depth * kernel.operand_size;
           for (int64_t index = begin; index < end; ++index) {
             const int64_t first = index / per_block * tiling.block_rows;
             const int64_t g = index % per_block / tiling.channel_blocks;
@@ -213,12 +215,9 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             const bool repeats = std::exchange(prepared[ThreadPool::member()], block) == block;
             if (stages_blocks) {
               if (!repeats) {
-                stage_pixels(sources, source, first, count, depth, input.item_size(), kernel,
-                             workspace.local());
+                stage_pixels(sources, source, first, count, depth, input.item_size(), kernel, local);
               }
-              for (int i = 0; i < count; ++i) {
-                rows[i] = workspace.local() + i * depth * kernel.operand_size;
-              }
+              for (int i = 0; i < count; ++i) rows[i] = local + i * pitch;
             } else {
               sources.point(rows, source, first, count);
             }
@@ -228,7 +227,7 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             kernel.run({rows, outputs, count, offsets.data(), segments, length,
                         group.panels + layout.offset_of(channel), channel,
                         std::min(channel + tiling.block_channels, channels), group.bias,
-                        group.zero_points, &group.epilogue, workspace.local() + staged, repeats});
+                        group.zero_points, &group.epilogue, local + staged, repeats});
           }
         });
   });
