@@ -20,7 +20,9 @@ namespace {
 
 using Clock = Headcount::Clock;
 
-constexpr auto kSpinTime = std::chrono::microseconds(200);   // spans the gap between two layers
+// A helper stays awake from one run to the next, since a virtual machine's idle core wakes slowly.
+constexpr auto kHelpersSpinTime = std::chrono::microseconds(1000);
+constexpr auto kCallersSpinTime = std::chrono::microseconds(200);
 constexpr auto kGreedyTime = std::chrono::microseconds(30);  // then others may have the core
 constexpr auto kWakingTime = std::chrono::microseconds(50);  // of a helper on an idle core
 constexpr int kRangesPerThread = 8;
@@ -28,11 +30,11 @@ constexpr int kRangesPerThread = 8;
 thread_local int own_place = 0;
 
 template <class Condition>
-bool spin_until(Condition holds, Clock::duration greedy_time) {
+bool spin_until(Condition holds, Clock::duration spin_time, Clock::duration greedy_time) {
   const auto start = Clock::now();
   while (!holds()) {
     const auto spent = Clock::now() - start;
-    if (spent > kSpinTime) return false;
+    if (spent > spin_time) return false;
     if (spent > greedy_time) std::this_thread::yield();
 #if defined(__GNUC__) && defined(__x86_64__)
     __builtin_ia32_pause();
@@ -88,7 +90,7 @@ class ThreadPool::Crew {
     const int64_t own = work(0);
     const auto worked = Clock::now();
     const auto finished = [&] { return unfinished_ == 0; };
-    if (!spin_until(finished, kSpinTime)) finish_.sleep_until(finished);
+    if (!spin_until(finished, kCallersSpinTime, kCallersSpinTime)) finish_.sleep_until(finished);
 
     // It is normal to wait for a range or two. If nobody came, they held cores for nothing.
     const auto end = Clock::now();
@@ -157,7 +159,7 @@ class ThreadPool::Crew {
     own_place = int(self);
     for (uint64_t seen = 0; !stopping_;) {
       const auto announced = [&] { return round_ != seen || stopping_; };
-      if (!spin_until(announced, kGreedyTime)) next_round_.sleep_until(announced);
+      if (!spin_until(announced, kHelpersSpinTime, kGreedyTime)) next_round_.sleep_until(announced);
       const auto wanted = [&] { return int(self) < working_ || stopping_; };
       if (!wanted()) recall_.sleep_until(wanted);
       seen = round_;
