@@ -215,7 +215,8 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
             const bool repeats = std::exchange(prepared[ThreadPool::member()], block) == block;
             if (stages_blocks) {
               if (!repeats) {
-                stage_pixels(sources, source, first, count, depth, input.item_size(), kernel, local);
+                stage_pixels(sources, source, first, count, depth, input.item_size(), kernel,
+                             local);
               }
               for (int i = 0; i < count; ++i) rows[i] = local + i * pitch;
             } else {
