@@ -21,6 +21,8 @@ from tests.native import programs
 from tests.native.vision.twins import assert_same, giving
 from tests.tasks import layouts
 
+pytestmark = pytest.mark.slow
+
 STRAY_LIBRARY = "src/knapper/lib/libstray.so"
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import hf_hub_download
 
+pytestmark = pytest.mark.slow
+
 TUTORIALS = Path(__file__).parents[1] / "docs" / "start"
 MODELS = {
     "yolox": ("yolox_nano.onnx", "models/onnx/yolox_nano/yolox_nano.onnx"),

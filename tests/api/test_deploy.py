@@ -355,6 +355,7 @@ def test_the_toolkit_compiles_it(cli, classifier, photos, tmp_path, vendor_pytho
     assert result["verdict"] == "verified" and Path(result["npu_model"]).is_file()
 
 
+@pytest.mark.slow
 def test_it_builds_for_armhf(cli, detector, kept, work, monkeypatch):
     if not (shutil.which("arm-linux-gnueabihf-g++") and shutil.which("qemu-arm")):
         lacks_tool("needs g++-arm-linux-gnueabihf and qemu-user")

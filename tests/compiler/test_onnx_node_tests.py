@@ -11,6 +11,7 @@ SHARES = 4
 all_tests = functools.cache(load_node_tests)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", range(SHARES))
 def test_nearly_all_match_and_none_is_wrong(share):
     outcomes = {

@@ -6,7 +6,15 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from tests.native.programs import ROOT
+
+SANITIZERS = [
+    "",
+    pytest.param("address,undefined", marks=pytest.mark.slow),
+    pytest.param("thread", marks=pytest.mark.slow),
+]
 
 
 @dataclass

@@ -17,6 +17,8 @@ from tests.native.builds import sanitized
 from tests.native.rknn_api.binding import compiled
 from tests.native.vision import fuzz_seeds
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 SEED = os.environ.get("KNAPPER_FUZZ_SEED", "0")
 CASES = int(os.environ.get("KNAPPER_FUZZ_CASES", "2000"))

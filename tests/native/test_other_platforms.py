@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 import numpy as np
+import pytest
 
 import knapper
 from benchmarks.models import MODELS
@@ -12,6 +13,8 @@ from tests.native import zoo
 from tests.native.builds import built
 from tests.native.programs import EXAMPLE, ROOT
 from tests.needs import lacks_tool
+
+pytestmark = pytest.mark.slow
 
 
 def tool(name):

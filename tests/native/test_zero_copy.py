@@ -14,7 +14,7 @@ from knapper.core.errors import DeviceError
 from knapper.runtime.library import library_path
 from knapper.runtime.modelfile.program import decode
 from tests.graphs import DTYPES, Graph, assert_identical
-from tests.native.builds import Build, sanitized
+from tests.native.builds import SANITIZERS, Build, sanitized
 from tests.native.programs import PLANAR_PIXELS, write_tiny_model
 from tests.native.rknn_api.binding import compiled
 from tests.native.standin import build_standin, segment_of, write_compiled
@@ -188,7 +188,7 @@ def test_the_command_line_says_where_it_ran(cli, tiny, standin, photos):
     assert standin.events("ran_on") == [2] and standin.events("create_mem")
 
 
-@pytest.mark.parametrize("sanitizers", ["", "address,undefined", "thread"])
+@pytest.mark.parametrize("sanitizers", SANITIZERS)
 def test_a_callers_buffer(tiny, standin, tmp_path, monkeypatch, sanitizers):
     build = sanitized(sanitizers) if sanitizers else Build(library_path().parent, [])
     source = Path(__file__).with_name("bound_input.c")

@@ -37,6 +37,7 @@ def test_single_int8_layer_is_within_one_step(toolkit, kind):
         assert (audit.findings, audit.repairs) == ([], [])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "effort"),
     [("rk3588", "balanced"), ("rk3576", "fast"), ("rk3566", "fast"), ("rk3588", None)],

@@ -14,7 +14,7 @@ import knapper
 from knapper.compat import RKNN
 from knapper.runtime.library import library_path
 from tests.native import programs
-from tests.native.builds import sanitized
+from tests.native.builds import SANITIZERS, sanitized
 from tests.native.rknn_api import contract
 from tests.native.rknn_api.binding import MODEL_INVALID, compiled
 
@@ -52,6 +52,7 @@ def test_float16_converts_as_numpy_does(tmp_path):
     np.testing.assert_array_equal(np.frombuffer(written[2 * floats.size :], np.float32), halves)
 
 
+@pytest.mark.slow
 def test_an_install_does_not_shadow_rockchips_library(tiny, tmp_path):
     build, prefix = sanitized("address,undefined"), tmp_path / "prefix"
     output_of("cmake", "--install", build.folder, "--prefix", prefix)
@@ -84,7 +85,7 @@ def custom_model(folder):
     return folder / "custom.knap"
 
 
-@pytest.mark.parametrize("sanitizers", ["", "address,undefined", "thread"])
+@pytest.mark.parametrize("sanitizers", SANITIZERS)
 def test_misuse_threads_cycles_and_operators(tiny, tmp_path, sanitizers):
     build = sanitized(sanitizers) if sanitizers else None
 

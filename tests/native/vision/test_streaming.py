@@ -47,6 +47,7 @@ def test_a_frame_allocates_nothing(models, tmp_path):
         assert found and allocations == [0, 0], model
 
 
+@pytest.mark.slow
 def test_it_is_clean_under_the_sanitizers(models, tmp_path):
     assert all(
         found for found, *_ in printed_by(builds.sanitized("address,undefined"), models, tmp_path)
