@@ -71,9 +71,8 @@ KNAPPER_INLINE auto as_if_stored(const Epilogue& epilogue, Steps steps) {
   const Floats low = splat(float(epilogue.low - epilogue.output.zero_point));
   const Floats high = splat(float(epilogue.high - epilogue.output.zero_point));
   const Floats scale = splat(epilogue.output.scale);
-  const Floats shift = splat(0x1.8p23f);  // a sum with it has no fraction
   return [=](int index, int v) {
-    return (max(min(steps(index, v), high), low) + shift - shift) * scale;
+    return to_floats(round_to_ints(max(min(steps(index, v), high), low))) * scale;
   };
 }
 

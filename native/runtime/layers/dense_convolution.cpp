@@ -193,7 +193,8 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
   const PixelOrder results(output.shape, output.steps[0], output.steps[2], output.steps[3]);
   const int64_t group_step = depth * (stages_blocks ? input.item_size() : kernel.operand_size);
   const int64_t most_rows = std::min<int64_t>(pixels, kMaxGemmRows);
-  const int64_t staged = stages_blocks ? round_up(most_rows * depth * kernel.operand_size, 64) : 0;
+  const int64_t pitch = depth * kernel.operand_size;
+  const int64_t staged = stages_blocks ? round_up(most_rows * pitch, 64) : 0;
   layer.reserve_local(staged +
                       (kernel.scratch_size ? kernel.scratch_size(most_rows, segments, length) : 0));
   layer.add([=, &kernel](const Workspace& workspace) {
@@ -204,7 +205,6 @@ void add_dense_convolution(LayerBuilder& layer, const Convolution& conv) {
         tiling.row_blocks * per_block, tiling.grain, [&](int64_t begin, int64_t end) {
           Byte *rows[kMaxGemmRows], *outputs[kMaxGemmRows];
           Byte* const local = workspace.local();
-          const int64_t pitch = depth * kernel.operand_size;
           for (int64_t index = begin; index < end; ++index) {
             const int64_t first = index / per_block * tiling.block_rows;
             const int64_t g = index % per_block / tiling.channel_blocks;
